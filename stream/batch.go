@@ -1,0 +1,262 @@
+package stream
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/runnel/runnel/filter"
+)
+
+// LargeBody is the size above which a body is stored apart from its chunk, in
+// parts of this size, so that no reader has to hold it whole.
+const LargeBody = 128 << 10
+
+// Entry is a message to append.
+type Entry struct {
+	// Head is what filters read, and Body is the rest. Both are opaque here.
+	Head, Body []byte
+	// Size is what the message counts for against limits on bytes.
+	Size int64
+	// Terms are what summaries record of it.
+	Terms []filter.Term
+	// If Producer is set, the entry is dropped unless its Sequence is higher
+	// than any that the log has stored for that producer.
+	Producer []byte
+	Sequence int64
+}
+
+func (e *Entry) large() bool { return len(e.Body) > LargeBody }
+
+// Batch is a set of changes that Store.Commit makes together or not at all.
+// The zero value is empty. It is not safe for concurrent use.
+type Batch struct {
+	appends []pendingAppend
+	// positions finds a log in appends, and latest is the last one found.
+	positions map[*Log]int
+	latest    int
+	// Creations come before appends, and all other changes after them.
+	creations, changes []func(*write) error
+	settlements        []settlement
+	bytes              int
+}
+
+// pendingAppend is the encoded records for one log.
+type pendingAppend struct {
+	log         *Log
+	records     []byte
+	count, size int64
+	hasTerms    bool
+	special     []specialRecord
+}
+
+// specialRecord is a record that the commit must look at by itself.
+type specialRecord struct {
+	start, end int
+	size       int64
+	producer   string
+	sequence   int64
+	largeBody  []byte
+}
+
+type settlement struct {
+	group  *Group
+	offset int64
+}
+
+// Append adds a message to the end of a log, unless the log is deleted first.
+// It copies the entry, but for a body over LargeBody, which must not change
+// until the batch is committed.
+func (b *Batch) Append(log *Log, entry *Entry) {
+	p := b.pendingFor(log)
+	start := len(p.records)
+	p.records = appendRecord(p.records, entry)
+	p.count++
+	p.size += entry.Size
+	p.hasTerms = p.hasTerms || len(entry.Terms) > 0
+	b.bytes += len(p.records) - start
+	if len(entry.Producer) == 0 && !entry.large() {
+		return
+	}
+	special := specialRecord{start: start, end: len(p.records), size: entry.Size, producer: string(entry.Producer), sequence: entry.Sequence}
+	if entry.large() {
+		special.largeBody = entry.Body
+		b.bytes += len(entry.Body)
+	}
+	p.special = append(p.special, special)
+}
+
+func (b *Batch) pendingFor(log *Log) *pendingAppend {
+	if b.latest < len(b.appends) && b.appends[b.latest].log == log {
+		return &b.appends[b.latest]
+	}
+	position, found := b.positions[log]
+	if !found {
+		if b.positions == nil {
+			b.positions = map[*Log]int{}
+		}
+		position = len(b.appends)
+		b.positions[log] = position
+		// Growing by reslicing keeps the buffer that an earlier use left there.
+		b.appends = slices.Grow(b.appends, 1)[:position+1]
+		b.appends[position].log = log
+	}
+	b.latest = position
+	return &b.appends[position]
+}
+
+// CreateLog adds the creation of a log to a batch. Until that batch is
+// committed, the log may be used only in it.
+func (s *Store) CreateLog(b *Batch, options LogOptions) *Log {
+	options.Async = options.Async || options.Transient
+	log := &Log{store: s, id: s.nextID.Add(1), options: options}
+	b.creations = append(b.creations, func(w *write) error {
+		w.saveHead(log, head{}, false)
+		w.urgent = w.urgent || !options.Transient
+		w.then(func() {
+			s.logsMu.Lock()
+			defer s.logsMu.Unlock()
+			s.logs[log.id] = log
+		})
+		return nil
+	})
+	return log
+}
+
+// DeleteLog deletes a log with its groups and its producers' sequences. Its
+// space comes back in the background.
+func (b *Batch) DeleteLog(log *Log) {
+	b.changes = append(b.changes, func(w *write) error {
+		if log.deleted.Load() {
+			return nil
+		}
+		current := log.applied
+		for _, change := range w.changes {
+			if change.log == log {
+				current = change.head
+			}
+		}
+		w.saveHead(log, current, true)
+		w.urgent = w.urgent || !log.options.Transient
+		w.then(func() {
+			log.deleted.Store(true)
+			log.watchers.wake()
+			log.markUntidy()
+		})
+		return nil
+	})
+}
+
+// SetMetadata stores a value of the caller's under a key of the caller's.
+func (b *Batch) SetMetadata(key string, value []byte) {
+	value = bytes.Clone(value)
+	b.changes = append(b.changes, func(w *write) error {
+		w.set(append(kindMetadata.key(), key...), value)
+		w.urgent = true
+		return nil
+	})
+}
+
+// DeleteMetadata removes what SetMetadata stored.
+func (b *Batch) DeleteMetadata(key string) {
+	b.changes = append(b.changes, func(w *write) error {
+		w.remove(append(kindMetadata.key(), key...), 0)
+		w.urgent = true
+		return nil
+	})
+}
+
+// Metadata visits all metadata in key order. The value is valid only during
+// the visit, which must not call the store.
+func (s *Store) Metadata(visit func(key string, value []byte) error) error {
+	return s.scan(kindMetadata.all(), func(key, value []byte) error { return visit(string(key[1:]), value) })
+}
+
+// Settle settles a message that is out with a group, as Group.Ack does, but
+// together with the rest of the batch. That is how a message moves elsewhere.
+func (b *Batch) Settle(group *Group, offset int64) {
+	b.settlements = append(b.settlements, settlement{group, offset})
+}
+
+// Bytes is the size of the messages and scheduled entries in the batch.
+func (b *Batch) Bytes() int { return b.bytes }
+
+// Empty reports whether the batch changes nothing.
+func (b *Batch) Empty() bool {
+	return len(b.appends)+len(b.creations)+len(b.changes)+len(b.settlements) == 0
+}
+
+// maxRetainedRecordBytes bounds the buffers that a Batch keeps for its next use.
+const maxRetainedRecordBytes = 1 << 20
+
+func (b *Batch) reset() {
+	retained := 0
+	for index := range b.appends {
+		records := b.appends[index].records[:0]
+		if retained += cap(records); retained > maxRetainedRecordBytes {
+			records = nil
+		}
+		b.appends[index] = pendingAppend{records: records}
+	}
+	clear(b.positions)
+	*b = Batch{appends: b.appends[:0], positions: b.positions}
+}
+
+// Commit applies the batch and empties it, even if it fails. The ticket is
+// synced when the changes are on disk. It is zero, and the fsync follows within
+// 200 ms, if the batch touches only Async logs.
+func (s *Store) Commit(b *Batch) (Ticket, error) {
+	if b.Empty() {
+		return 0, nil
+	}
+	defer b.reset()
+	slices.SortFunc(b.settlements, func(x, y settlement) int { return cmp.Compare(x.group.id, y.group.id) })
+	var groups []*Group
+	for _, each := range b.settlements {
+		if len(groups) == 0 || groups[len(groups)-1] != each.group {
+			groups = append(groups, each.group)
+			each.group.mu.Lock()
+		}
+	}
+	defer func() {
+		for _, group := range groups {
+			group.mu.Unlock()
+		}
+	}()
+	return s.write(func(w *write) error {
+		if err := b.stage(w); err != nil {
+			return err
+		}
+		// Settling changes memory at once, so it follows all that can fail.
+		for _, each := range b.settlements {
+			each.group.settle(each.offset, 1)
+		}
+		for _, group := range groups {
+			group.save(w)
+			w.urgent = w.urgent || !group.log.options.Async
+		}
+		return nil
+	})
+}
+
+func (b *Batch) stage(w *write) error {
+	for _, create := range b.creations {
+		if err := create(w); err != nil {
+			return err
+		}
+	}
+	// The clock is read once, before anything is applied, so a write is a
+	// deterministic command.
+	now := w.store.Now().UnixMicro()
+	for index := range b.appends {
+		if err := w.append(&b.appends[index], now); err != nil {
+			return err
+		}
+	}
+	for _, change := range b.changes {
+		if err := change(w); err != nil {
+			return err
+		}
+	}
+	return nil
+}

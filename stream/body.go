@@ -1,0 +1,83 @@
+package stream
+
+import "sync"
+
+// Body reads a large body a part at a time. The body stays readable, even if
+// its message is removed, until Close.
+type Body struct {
+	store *Store
+	whole extent
+	read  int64
+}
+
+// OpenBody opens the body of a Large message. Call it during the visit that
+// shows the message, but read only after the visit.
+func (m *Message) OpenBody() *Body {
+	body := &Body{store: m.store, whole: m.large}
+	m.store.pins.add(body)
+	return body
+}
+
+// Remaining is the number of bytes not yet read.
+func (b *Body) Remaining() int { return int(b.whole.length - b.read) }
+
+// Next shows the next part, of at most LargeBody bytes, to use.
+func (b *Body) Next(use func(part []byte)) error {
+	if err := b.store.beginRead(); err != nil {
+		return err
+	}
+	defer b.store.endRead()
+	part := extent{b.whole.address + uint64(b.read), min(b.whole.length-b.read, LargeBody)}
+	return b.store.readPayload(part, func(value []byte) error {
+		use(value)
+		b.read += part.length
+		return nil
+	})
+}
+
+// ReadAll reads the rest of the body, and closes it.
+func (b *Body) ReadAll() ([]byte, error) {
+	defer b.Close()
+	whole := make([]byte, 0, b.Remaining())
+	for b.Remaining() > 0 {
+		if err := b.Next(func(part []byte) { whole = append(whole, part...) }); err != nil {
+			return nil, err
+		}
+	}
+	return whole, nil
+}
+
+// Close lets the body be reclaimed.
+func (b *Body) Close() { b.store.pins.remove(b) }
+
+// pinSet is the large bodies that are open.
+type pinSet struct {
+	mu     sync.Mutex
+	bodies map[*Body]struct{}
+}
+
+func (p *pinSet) add(body *Body) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.bodies == nil {
+		p.bodies = map[*Body]struct{}{}
+	}
+	p.bodies[body] = struct{}{}
+}
+
+func (p *pinSet) remove(body *Body) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.bodies, body)
+}
+
+func (p *pinSet) holds(address uint64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for body := range p.bodies {
+		if address >= body.whole.address && address < body.whole.address+uint64(body.whole.length) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,179 @@
+package stream
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// FormatVersion is the version of the stored format that this package writes.
+const FormatVersion = 1
+
+// The entries of a data directory.
+const (
+	formatFile   = "FORMAT"
+	witnessFile  = "SYNCED"
+	pebbleFolder = "pebble"
+	// scratchFolder holds the work of a backup or a repair, and is cleared at every start.
+	scratchFolder = "runnel-scratch"
+	// newSuffix marks a file that is about to replace another.
+	newSuffix = ".new"
+
+	formatLayout = "runnel format %d\n"
+)
+
+var errUnnamedDirectory = errors.New("no directory was named")
+
+// directory is a locked data directory, and its files that are not Pebble's.
+type directory struct {
+	fs    vfs.FS
+	path  string
+	lock  *pebble.Lock
+	files *guardedFS
+
+	mu      sync.Mutex
+	witness witness
+}
+
+func newDirectory(options Options) *directory {
+	d := &directory{fs: options.FS, path: options.Dir}
+	d.files = &guardedFS{FS: options.FS, directory: d, fatal: options.Fatal}
+	return d
+}
+
+// openDirectory locks the directory and checks its format. It writes only if
+// create is set and the directory is new.
+func openDirectory(options Options, create bool) (*directory, error) {
+	if options.Dir == "" {
+		return nil, errUnnamedDirectory
+	}
+	d := newDirectory(options)
+	if err := d.checkFormat(create); err != nil {
+		return nil, err
+	}
+	if err := d.acquire(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *directory) acquire() (err error) {
+	d.lock, err = pebble.LockDirectory(d.pebblePath(), d.fs)
+	if err == nil || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return fmt.Errorf("it is in use by another process (%w)", err)
+}
+
+func (d *directory) pebblePath() string { return d.fs.PathJoin(d.path, pebbleFolder) }
+
+func (d *directory) close() error { return d.lock.Close() }
+
+func (d *directory) clearScratch() error {
+	return d.fs.RemoveAll(d.fs.PathJoin(d.path, scratchFolder))
+}
+
+func (d *directory) checkFormat(create bool) error {
+	text, err := d.read(formatFile)
+	if err == nil {
+		return checkVersion(text)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if names, _ := d.fs.List(d.pebblePath()); len(names) > 0 {
+		return fmt.Errorf("%w: it holds a database but no %s file", ErrDamaged, formatFile)
+	}
+	if !create {
+		return fmt.Errorf("it has no %s file, so it is not a Runnel data directory", formatFile)
+	}
+	if _, err := d.makeFolders(); err != nil {
+		return err
+	}
+	return d.writeFormat()
+}
+
+// checkVersion checks the contents of a FORMAT file.
+func checkVersion(text string) error {
+	var version int
+	if _, err := fmt.Sscanf(text, formatLayout, &version); err != nil || version < 1 {
+		return fmt.Errorf("%w: its %s file names no format", ErrDamaged, formatFile)
+	}
+	if version > FormatVersion {
+		return fmt.Errorf("it is in format %d, and this version of Runnel reads up to %d: upgrade Runnel", version, FormatVersion)
+	}
+	return nil
+}
+
+func (d *directory) writeFormat() error {
+	return d.replace(formatFile, fmt.Sprintf(formatLayout, FormatVersion))
+}
+
+// makeFolders makes Pebble's folder, and returns the outermost one that it had to make.
+func (d *directory) makeFolders() (made string, err error) {
+	// Each folder must be synced in its parent, or power loss takes it whole. That
+	// goes for the data directory even if somebody else has just made it.
+	var parents []string
+	for path := d.pebblePath(); path != d.fs.PathDir(path); path = d.fs.PathDir(path) {
+		if _, err := d.fs.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			made = path
+		} else if len(parents) > 1 {
+			break
+		}
+		parents = append(parents, d.fs.PathDir(path))
+	}
+	if err := d.fs.MkdirAll(d.pebblePath(), 0o750); err != nil {
+		return "", err
+	}
+	for _, parent := range parents {
+		if err := syncFolder(d.fs, parent); err != nil && !errors.Is(err, fs.ErrPermission) {
+			return "", err
+		}
+	}
+	return made, nil
+}
+
+func (d *directory) read(name string) (string, error) {
+	file, err := d.fs.Open(d.fs.PathJoin(d.path, name))
+	if err != nil {
+		return "", err
+	}
+	text, err := readShort(file)
+	return text, errors.Join(err, file.Close())
+}
+
+// readShort reads a text of a line or two.
+func readShort(r io.Reader) (string, error) {
+	const longest = 1 << 10
+	text, err := io.ReadAll(io.LimitReader(r, longest))
+	return string(text), err
+}
+
+// replace gives a file new contents, atomically and durably.
+func (d *directory) replace(name, text string) error {
+	path := d.fs.PathJoin(d.path, name)
+	file, err := d.fs.Create(path+newSuffix, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write([]byte(text))
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := d.fs.Rename(path+newSuffix, path); err != nil {
+		return err
+	}
+	return syncFolder(d.fs, d.path)
+}
+
+func syncFolder(files vfs.FS, path string) error {
+	folder, err := files.OpenDir(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}

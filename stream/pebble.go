@@ -1,0 +1,189 @@
+package stream
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+const (
+	// memtableBytes also sizes the write-ahead logs, which bound recovery time.
+	memtableBytes = 16 << 20
+	// memtableLimit is how many memtables may await flushing before writes stall.
+	memtableLimit = 4
+	// levelZeroStallDepth is high because payloads need no compaction, and
+	// because acks must still be saved when damage has stopped compactions.
+	levelZeroStallDepth = 100
+	// levelZeroFiles lets some 64 GiB of payloads rest where they were flushed.
+	// They do not overlap, so compacting them would only write them again.
+	levelZeroFiles = 4096
+	// baseLevelBytes delays the opening of each new level. The first compaction
+	// into an empty one takes the payloads of level 0 along, and rewrites them.
+	baseLevelBytes = 256 << 20
+	// tailCacheShare is the fraction of the cache that holds the logs' tails.
+	tailCacheShare = 4
+)
+
+func (s *Store) openPebble(readOnly bool) (*pebble.DB, error) {
+	options := &pebble.Options{
+		FS:   s.directory.files,
+		Lock: s.directory.lock,
+		// Older table formats do not checksum their footers.
+		FormatMajorVersion:          pebble.FormatTableFormatV6,
+		ReadOnly:                    readOnly,
+		Logger:                      pebbleLogger{s},
+		CacheSize:                   s.options.CacheBytes - s.options.CacheBytes/tailCacheShare,
+		MemTableSize:                memtableBytes,
+		MemTableStopWritesThreshold: memtableLimit,
+		L0StopWritesThreshold:       levelZeroStallDepth,
+		L0CompactionFileThreshold:   levelZeroFiles,
+		LBaseMaxBytes:               baseLevelBytes,
+		FlushSplitBytes:             segmentBytes,
+		CompactionConcurrencyRange:  func() (lower, upper int) { return 1, 2 },
+		// The collector of statistics retries a damaged table without pause. They
+		// would only steer compactions towards deletions, as the reclaimer does.
+		DisableTableStats: true,
+		EventListener: &pebble.EventListener{
+			// The default listener exits, which would stop the readable data being served.
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				s.reportDamage(damageError{fmt.Errorf("%s: %w", s.options.FS.PathBase(info.Path), info.Details)})
+			},
+			BackgroundError: func(err error) {
+				if err = s.inspect(err); !errors.Is(err, ErrDamaged) {
+					s.options.Logger.Error("background work failed in Pebble", "error", err)
+				}
+			},
+		},
+	}
+	for level := range options.TargetFileSizes {
+		options.TargetFileSizes[level] = segmentBytes / 2
+	}
+	// Readers use blocks in place; decompressing would cost more than all the rest of a replay.
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	options.Experimental.SpanPolicyFunc = splitTables
+	options.Experimental.ReadSamplingMultiplier = -1 // reading must not cause writing
+	gate := &compactionGate{CompactionScheduler: pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest(), store: s}
+	options.Experimental.CompactionScheduler = gate
+	db, err := pebble.Open(s.directory.pebblePath(), options)
+	if err == nil && !readOnly {
+		gate.open()
+	}
+	return db, s.inspect(err)
+}
+
+// splitTables keeps each segment of payloads in tables of its own, so that
+// neither small keys nor other segments draw it into their compactions.
+func splitTables(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
+	if first := kindPayload.key(0); bytes.Compare(start, first) < 0 {
+		return policy, first, nil
+	}
+	return policy, segmentKeys(kindPayload, segmentOf(firstNumber(start))).upper, nil
+}
+
+// compactionGate is Pebble's own scheduler, shut while Pebble opens, which
+// would wait for a compaction, and once damage is found, since a compaction that
+// meets damage would be retried for ever. The scheduler's periodic pass is not
+// needed, as each compaction that ends starts the next.
+type compactionGate struct {
+	pebble.CompactionScheduler
+	store  *Store
+	opened atomic.Bool
+}
+
+func (g *compactionGate) Register(goroutines int, db pebble.DBForCompaction) {
+	g.CompactionScheduler.Register(goroutines, gatedDB{db, g})
+}
+
+// open starts whatever was refused meanwhile. Pebble does not ask twice, and
+// the scheduler looks at those who wait only when a compaction ends.
+func (g *compactionGate) open() {
+	g.opened.Store(true)
+	if granted, compaction := g.TrySchedule(); granted {
+		compaction.Done()
+	}
+}
+
+type gatedDB struct {
+	pebble.DBForCompaction
+	gate *compactionGate
+}
+
+func (d gatedDB) GetAllowedWithoutPermission() int {
+	if !d.gate.opened.Load() || d.gate.store.Health().Damage != nil {
+		return 0
+	}
+	return d.DBForCompaction.GetAllowedWithoutPermission()
+}
+
+type pebbleLogger struct{ store *Store }
+
+func (l pebbleLogger) Infof(format string, arguments ...any) {
+	l.store.options.Logger.Debug(fmt.Sprintf(format, arguments...))
+}
+
+func (l pebbleLogger) Errorf(format string, arguments ...any) {
+	l.store.options.Logger.Error(fmt.Sprintf(format, arguments...))
+}
+
+func (l pebbleLogger) Fatalf(format string, arguments ...any) {
+	l.store.options.Fatal(fmt.Errorf(format, arguments...))
+}
+
+// beginRead must precede any read from outside a write, and endRead follow it.
+// They do not nest.
+func (s *Store) beginRead() error {
+	s.reading.RLock()
+	if s.released {
+		s.reading.RUnlock()
+		return ErrClosed
+	}
+	return nil
+}
+
+func (s *Store) endRead() { s.reading.RUnlock() }
+
+// errStop ends a scan early, without failing it.
+var errStop = errors.New("stop scanning")
+
+// scan visits the keys of a range in order. What it shows is valid only during the visit.
+func (s *Store) scan(keys keyRange, visit func(key, value []byte) error) error {
+	if err := s.beginRead(); err != nil {
+		return err
+	}
+	defer s.endRead()
+	iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: keys.lower, UpperBound: keys.upper})
+	if err != nil {
+		return s.inspect(err)
+	}
+	return s.inspect(scanAndClose(iterator, visit))
+}
+
+func scanAndClose(iterator *pebble.Iterator, visit func(key, value []byte) error) (err error) {
+	for valid := iterator.First(); valid; valid = iterator.Next() {
+		var value []byte
+		if value, err = iterator.ValueAndErr(); err == nil {
+			err = visit(iterator.Key(), value)
+		}
+		if err != nil {
+			break
+		}
+	}
+	if errors.Is(err, errStop) {
+		err = nil
+	}
+	return errors.Join(err, iterator.Close())
+}
+
+// get shows a key's value to use, if it has one. The caller holds writing or reading.
+func (s *Store) get(key []byte, use func(value []byte) error) (found bool, err error) {
+	value, closer, err := s.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, s.inspect(err)
+	}
+	return true, s.inspect(errors.Join(use(value), closer.Close()))
+}

@@ -1,0 +1,100 @@
+package stream
+
+import "fmt"
+
+const (
+	// MaxProducers is how many producers' sequences one log remembers. They are
+	// never forgotten, so a name made afresh for each run would grow for ever.
+	MaxProducers = 100_000
+	// maxCachedProducers bounds the sequences held in memory, over all logs.
+	maxCachedProducers = 32 << 10
+)
+
+// ErrTooManyProducers is AdmitProducer's refusal.
+var ErrTooManyProducers = fmt.Errorf("the limit of %d producer names is reached", MaxProducers)
+
+type producerName struct {
+	log  uint64
+	name string
+}
+
+func (p producerName) key() []byte { return append(kindProducer.key(p.log), p.name...) }
+
+// AdmitProducer refuses a new producer's name if the log has MaxProducers.
+func (l *Log) AdmitProducer(name []byte) error {
+	if l.view().applied.producers < MaxProducers {
+		return nil
+	}
+	if err := l.store.beginRead(); err != nil {
+		return err
+	}
+	defer l.store.endRead()
+	_, known, err := l.store.readSequence(producerName{l.id, string(name)})
+	if err == nil && !known {
+		return ErrTooManyProducers
+	}
+	return err
+}
+
+func (s *Store) readSequence(producer producerName) (sequence int64, known bool, err error) {
+	known, err = s.get(producer.key(), func(value []byte) error {
+		d := decoder{data: value}
+		sequence = d.number()
+		return d.err()
+	})
+	return sequence, known, err
+}
+
+// sequenceUpdate advances the sequences of one log's producers within a write.
+type sequenceUpdate struct {
+	write      *write
+	log        *Log
+	head       *head
+	highest    map[producerName]int64
+	duplicates int64
+}
+
+// advance reports whether a record is to be stored. One with no producer is.
+func (u *sequenceUpdate) advance(name string, sequence int64) (fresh bool, err error) {
+	if name == "" {
+		return true, nil
+	}
+	store, producer := u.write.store, producerName{u.log.id, name}
+	highest, known := u.highest[producer]
+	if !known {
+		highest, known = store.producers[producer]
+	}
+	if !known {
+		if highest, known, err = store.readSequence(producer); err != nil {
+			return false, err
+		}
+	}
+	if known && sequence <= highest {
+		u.duplicates++
+		return false, nil
+	}
+	if !known {
+		u.head.producers++
+	}
+	if u.highest == nil {
+		u.highest = map[producerName]int64{}
+	}
+	u.highest[producer] = sequence
+	return true, nil
+}
+
+func (u *sequenceUpdate) save() {
+	w, store := u.write, u.write.store
+	for producer, sequence := range u.highest {
+		w.set(producer.key(), appendNumbers(w.value[:0], sequence))
+	}
+	w.then(func() {
+		store.activity.duplicates.Add(u.duplicates)
+		for producer, sequence := range u.highest {
+			if len(store.producers) >= maxCachedProducers {
+				clear(store.producers)
+			}
+			store.producers[producer] = sequence
+		}
+	})
+}

@@ -1,0 +1,149 @@
+package stream
+
+import "context"
+
+// maxRewriteBytes bounds the chunks that one write of pruning rewrites.
+const maxRewriteBytes = 1 << 20
+
+// removal says which of a log's messages are no longer wanted: all those under
+// floor, and those under below that are not in the wanted set.
+type removal struct {
+	floor, below int64
+	wanted       offsetSet
+	// count grows whenever more is unwanted.
+	count int64
+	// rewrite makes holes in chunks of which a good part is unwanted.
+	rewrite bool
+}
+
+func (r *removal) wants(offset int64) bool {
+	return offset >= r.below || offset >= r.floor && r.wanted.has(offset)
+}
+
+// kept counts the wanted messages of a chunk.
+func (r *removal) kept(chunk *summary) int64 {
+	return max(0, chunk.end-max(chunk.first, r.below)) + r.wanted.count(chunk.first, min(chunk.end, r.below))
+}
+
+// chunkEdit drops a chunk, or replaces it with one that has holes.
+type chunkEdit struct {
+	first, end      int64
+	payload         extent
+	summaryBytes    int
+	remainder       []byte
+	largeBodies     []extent // that go
+	messages, bytes int64    // that go
+}
+
+// prune removes unwanted messages from storage, in bounded writes.
+func (l *Log) prune(ctx context.Context, r removal) error {
+	start := l.view().front.pruned
+	for offset, done := start, false; !done; {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		var edits []chunkEdit
+		err := l.walk(l.view(), func(w *walker) (err error) {
+			edits, offset, done, err = planEdits(w, &r, offset)
+			w.chunksRead = 0 // this is no reader's doing
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if err := l.changeFront(func(w *write, f *front) error { return l.applyEdits(w, f, &r, edits, done) }); err != nil {
+			return err
+		}
+	}
+	if f := l.view().front; f.runsEnd > start && f.pruned > start {
+		return l.removeRuns(ctx, start, f.pruned)
+	}
+	return nil
+}
+
+func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int64, done bool, err error) {
+	rewritten := 0
+	for ; offset < r.below && w.seek(offset) && !w.atTail; offset = w.chunk.end {
+		if len(edits) >= tidyBatchKeys || rewritten >= maxRewriteBytes {
+			return edits, offset, false, nil
+		}
+		chunk := &w.chunk
+		edit := chunkEdit{first: chunk.first, end: chunk.end, payload: chunk.payload}
+		for _, terms := range chunk.terms {
+			edit.summaryBytes += len(terms)
+		}
+		switch kept := r.kept(chunk); {
+		case kept == 0:
+			edit.messages, edit.bytes = chunk.messages, chunk.bytes
+			for bodies := (decoder{data: chunk.largeBodies}); len(bodies.data) > 0; {
+				edit.largeBodies = append(edit.largeBodies, bodies.extent())
+			}
+			edits = append(edits, edit)
+		case r.rewrite && kept < chunk.messages:
+			if !w.load(func(stored []byte) error { return edit.makeHoles(stored, r) }) {
+				return nil, offset, true, nil
+			}
+			// Sizes vary, so only the chunk itself tells whether the holes are worth a write.
+			if len(edit.largeBodies) > 0 || worthRewriting(len(edit.remainder), int(chunk.payload.length)) {
+				edits, rewritten = append(edits, edit), rewritten+len(edit.remainder)
+			}
+		}
+	}
+	return edits, offset, true, nil
+}
+
+// worthRewriting allows an eighth of a chunk to be waste.
+func worthRewriting(remaining, stored int) bool { return remaining < stored-stored/8 }
+
+func (e *chunkEdit) makeHoles(chunk []byte, r *removal) (err error) {
+	e.remainder, err = filterChunk(chunk, func(m *Message) bool {
+		if r.wants(m.Offset) {
+			return true
+		}
+		e.messages, e.bytes = e.messages+1, e.bytes+m.Size
+		if m.Large() {
+			e.largeBodies = append(e.largeBodies, m.large)
+		}
+		return false
+	})
+	return err
+}
+
+func (l *Log) applyEdits(w *write, f *front, r *removal, edits []chunkEdit, last bool) error {
+	for _, edit := range edits {
+		w.discardPayload(edit.payload)
+		for _, body := range edit.largeBodies {
+			w.discardLargeBody(body)
+		}
+		if len(edit.remainder) == 0 {
+			w.remove(w.keyOf(kindSummary, l.id, uint64(edit.end)), edit.summaryBytes)
+		} else if err := w.sealChunk(l, edit.first, edit.end, edit.remainder); err != nil {
+			return err
+		}
+		if edit.end <= r.floor {
+			f.pruned = edit.end
+		}
+	}
+	if last && r.rewrite && r.below > l.applied.sealed && l.applied.tailBytes > 0 && !l.deleted.Load() {
+		tail, err := w.currentTail(l)
+		if err != nil {
+			return err
+		}
+		var edit chunkEdit
+		if err := edit.makeHoles(tail, r); err != nil {
+			return err
+		}
+		if worthRewriting(len(edit.remainder), len(tail)) {
+			w.replaceTail(l, tail, edit.remainder)
+			edits = append(edits, edit)
+		}
+	}
+	// Retention counts what it removes when it moves the floor. Settlement does so here.
+	if l.options.Consumed {
+		f.floor = max(f.floor, r.floor)
+		for _, edit := range edits {
+			f.messages, f.bytes = f.messages+edit.messages, f.bytes+edit.bytes
+		}
+	}
+	return nil
+}

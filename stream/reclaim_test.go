@@ -1,0 +1,79 @@
+package stream
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/runnel/runnel/retention"
+)
+
+// tableBytes measures the tables of a stopped store, which has deleted all that it means to.
+func (f *fixture) tableBytes() (total int64) {
+	f.t.Helper()
+	for _, path := range listFiles(f.t, f.options.FS, f.options.Dir) {
+		if info, err := f.options.FS.Stat(path); err == nil && strings.HasSuffix(path, ".sst") {
+			total += info.Size()
+		}
+	}
+	return total
+}
+
+func TestDiskComesBack(t *testing.T) {
+	const mebibyte, messageBytes = 1 << 20, 4 << 10
+	f := newFixture(t, Options{})
+	kept, trimmed, deleted := f.createLog(LogOptions{}), f.createLog(LogOptions{}), f.createLog(LogOptions{})
+	// Interleaved, so that no table can go without being rewritten.
+	for range 80 {
+		f.fill(kept, mebibyte/8/messageBytes, messageBytes)
+		f.fill(trimmed, mebibyte/2/messageBytes, messageBytes)
+		f.fill(deleted, 1, mebibyte/2)
+	}
+	trimmed.SetRetention(retention.Policy{MaxBytes: mebibyte})
+	var b Batch
+	b.DeleteLog(deleted)
+	f.commit(&b)
+	f.settle()
+	held := f.stats(kept).Bytes + f.stats(trimmed).Bytes
+	equal(t, "bytes held", held, 11*mebibyte)
+	check(t, f.Close())
+	t.Logf("wrote 90 MiB; %d bytes held in %d bytes of tables", held, f.tableBytes())
+	equal(t, "the tables are within a tenth of that", f.tableBytes() < held+held/10, true)
+	verifyHealthy(t, f.options)
+}
+
+func TestOpenBodyOutlivesItsLog(t *testing.T) {
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{})
+	f.fill(log, 1, 3*LargeBody)
+	cursor, err := log.NewCursor(CursorOptions{})
+	check(t, err)
+	var body *Body
+	_, err = cursor.Read(func(m *Message) bool { body = m.OpenBody(); return true })
+	check(t, err)
+	var b Batch
+	b.DeleteLog(log)
+	f.commit(&b)
+	f.settle()
+	whole, err := body.ReadAll()
+	check(t, err)
+	equal(t, "the body is whole", bytes.Equal(whole, bodyFor(log.id, 0, 3*LargeBody)), true)
+	f.settle()
+	equal(t, "bytes stored once it is closed", f.storedBytes(), 0)
+}
+
+func TestReclaimerChoosesWhatPays(t *testing.T) {
+	const mebibyte = 1 << 20
+	var r reclaimer
+	segments := map[uint64]segment{
+		0: {garbage: 64 * mebibyte},
+		1: {live: 60 * mebibyte, garbage: 4 * mebibyte},
+		2: {live: 30 * mebibyte, garbage: 34 * mebibyte},
+		3: {garbage: mebibyte},
+	}
+	for range calmPasses {
+		equalSlices(t, "at once", r.choose(segments, 3), []uint64{0})
+	}
+	delete(segments, 0)
+	equalSlices(t, "once calm", r.choose(segments, 3), []uint64{3, 2})
+}

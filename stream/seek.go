@@ -1,0 +1,53 @@
+package stream
+
+import (
+	"math"
+	"time"
+)
+
+// OffsetAt returns the offset of the first retained message that arrived at or
+// after the time. If none has, it returns End.
+func (l *Log) OffsetAt(at time.Time) (int64, error) {
+	v, err := l.retainedView()
+	if err != nil {
+		return 0, err
+	}
+	target, found := microseconds(at), v.applied.next
+	if v.applied.newest < target {
+		return found, nil
+	}
+	err = l.walk(v, func(w *walker) error {
+		// Arrival times never decrease, so search the summaries for the first
+		// chunk that reaches the time. If none does, that is the tail.
+		low, high := v.front.floor, v.applied.sealed
+		for low < high && w.seek(low+(high-low)/2) {
+			if middle := low + (high-low)/2; w.atTail || w.chunk.newest >= target {
+				high = min(middle, w.chunk.first)
+			} else {
+				low = w.chunk.end
+			}
+		}
+		var m Message
+		before := func(m *Message) bool { return m.arrival < target }
+		for offset := low; w.seek(offset); offset = w.chunk.end {
+			if !w.read(offset, &m, before) {
+				found = m.Offset
+				break
+			}
+		}
+		return nil
+	})
+	return found, err
+}
+
+// microseconds converts any time, however remote, to the unit that is stored.
+func microseconds(at time.Time) int64 {
+	const mostSeconds = math.MaxInt64/1_000_000 - 1
+	switch seconds := at.Unix(); {
+	case seconds > mostSeconds:
+		return math.MaxInt64
+	case seconds < -mostSeconds:
+		return math.MinInt64
+	}
+	return at.UnixMicro()
+}

@@ -1,0 +1,183 @@
+package stream
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/runnel/runnel/filter"
+)
+
+const (
+	// tidyInterval is how often storage catches up with retention and settlement.
+	tidyInterval = time.Second
+	// tidyBatchKeys bounds one write of background work, so that publishers are not held up.
+	tidyBatchKeys = 1024
+	// calmTidyPasses is how long a partly removed chunk must stay unchanged
+	// before it is rewritten. Usually the rest of it goes first.
+	calmTidyPasses = 3
+)
+
+// tidyState is what one pass of tidying a log leaves for the next.
+type tidyState struct {
+	// shortOfRunAt is the sealed offset at which too few chunks were found for a run.
+	shortOfRunAt int64
+	// removals measures what was unwanted at the last pass, and calm counts the passes since it changed.
+	removals int64
+	calm     int
+}
+
+// Tidy does at once the work that the store otherwise does every second: it
+// saves groups, applies retention, drops what is removed, summarises runs of
+// chunks, and gives disk back. Some of that waits for several calm passes.
+func (s *Store) Tidy() error {
+	s.keepOpen.Lock()
+	defer s.keepOpen.Unlock()
+	if s.released {
+		return ErrClosed
+	}
+	ctx := context.Background()
+	return errors.Join(s.saveGroups(ctx), s.tidyLogs(ctx), s.reclaimer.run(ctx))
+}
+
+func (s *Store) tidyLogs(ctx context.Context) (err error) {
+	s.tidying.Lock()
+	defer s.tidying.Unlock()
+	for _, log := range s.untidy.drain() {
+		if ctx.Err() != nil {
+			break
+		}
+		log.queuedToTidy.Store(false)
+		again, failure := log.tidyUp(ctx)
+		if again && !errors.Is(failure, ErrDamaged) {
+			log.markUntidy()
+		}
+		if failure != nil && !errors.Is(failure, ErrDeleted) {
+			err = failure
+		}
+	}
+	return err
+}
+
+// tidyUp reports whether the log needs another pass even if nothing happens to it.
+func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
+	if l.deleted.Load() {
+		return false, l.destroy(ctx)
+	}
+	v, err := l.retainedView()
+	if err != nil {
+		return true, err
+	}
+	unwanted, err := l.unwanted(v)
+	if err != nil {
+		return true, err
+	}
+	if l.tidy.calm++; unwanted.count != l.tidy.removals {
+		l.tidy.removals, l.tidy.calm = unwanted.count, 0
+	}
+	if unwanted.count > 0 && (l.tidy.calm == 0 || l.tidy.calm == calmTidyPasses) {
+		unwanted.rewrite = l.tidy.calm == calmTidyPasses
+		if err := l.prune(ctx, unwanted); err != nil {
+			l.tidy.removals = -1
+			return true, err
+		}
+	}
+	if !l.options.Consumed {
+		for _, group := range l.Groups() {
+			group.followRetention()
+		}
+		err = l.summarizeRuns()
+	}
+	ageing := v.policy.MaxAge > 0 && v.stats().Messages > 0
+	return ageing || unwanted.count > 0 && l.tidy.calm < calmTidyPasses, err
+}
+
+// unwanted says what may be dropped: what retention has passed or, in a
+// consumed log, what its group has settled.
+func (l *Log) unwanted(v view) (removal, error) {
+	if l.options.Consumed {
+		for _, group := range l.Groups() {
+			return group.settled()
+		}
+	}
+	return removal{floor: v.front.floor, below: v.front.floor, count: v.front.floor}, nil
+}
+
+// destroy removes all that a deleted log stored. Its head goes last, so that a
+// crash part of the way through resumes the work.
+func (l *Log) destroy(ctx context.Context) error {
+	s, end := l.store, l.End()
+	if err := l.prune(ctx, removal{floor: end, below: end}); err != nil {
+		return err
+	}
+	ranges := []keyRange{kindTail.of(l.id), kindRun.of(l.id), kindProducer.of(l.id)}
+	ranges[0].lower = kindTail.key(l.id, uint64(l.view().applied.sealed))
+	groups := l.Groups()
+	for _, group := range groups {
+		ranges = append(ranges, kindUnsettled.of(group.id))
+	}
+	for _, keys := range ranges {
+		if err := s.removeAll(ctx, keys); err != nil {
+			return err
+		}
+	}
+	_, err := s.write(func(w *write) error {
+		for _, group := range groups {
+			w.remove(w.keyOf(kindGroup, group.id), 0)
+		}
+		w.remove(w.keyOf(kindFront, l.id), 0)
+		w.remove(w.keyOf(kindHead, l.id), 0)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	s.tails.charge(l, 0)
+	s.logsMu.Lock()
+	defer s.logsMu.Unlock()
+	delete(s.logs, l.id)
+	l.queuedToTidy.Store(true) // for good
+	return nil
+}
+
+// removeRuns removes the runs that end after one offset and no later than another.
+func (l *Log) removeRuns(ctx context.Context, after, upTo int64) error {
+	for kind := range filter.Kind(filter.Kinds) {
+		if err := l.store.removeAll(ctx, keyRange{runKey(nil, l.id, kind, after+1), runKey(nil, l.id, kind, upTo+1)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// removeAll deletes the keys in a range, in bounded writes.
+func (s *Store) removeAll(ctx context.Context, keys keyRange) error {
+	type doomed struct {
+		key        []byte
+		valueBytes int
+	}
+	for ctx.Err() == nil {
+		var found []doomed
+		err := s.scan(keys, func(key, value []byte) error {
+			if found = append(found, doomed{bytes.Clone(key), len(value)}); len(found) == tidyBatchKeys {
+				return errStop
+			}
+			return nil
+		})
+		if err != nil || len(found) == 0 {
+			return err
+		}
+		_, err = s.write(func(w *write) error {
+			for _, each := range found {
+				w.remove(each.key, each.valueBytes)
+			}
+			return nil
+		})
+		if err != nil || len(found) < tidyBatchKeys {
+			return err
+		}
+		keys.lower = found[len(found)-1].key
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,124 @@
+package stream
+
+import (
+	"errors"
+	"time"
+
+	"github.com/runnel/runnel/retention"
+)
+
+// SetRetention gives the log a policy, which holds from now on: what the last
+// one removed stays removed. The store does not remember policies.
+func (l *Log) SetRetention(policy retention.Policy) {
+	if l.view().policy == policy {
+		return
+	}
+	_, _ = l.retainedView() // a failure is damage, which Health reports
+	l.mu.Lock()
+	l.policy = policy
+	l.mu.Unlock()
+	l.markUntidy()
+}
+
+// retainedView applies retention and returns the result. Every read starts
+// here, which is what makes retention exact without a timer, and free for the
+// writer. Only visible messages count, so one that may yet be lost removes nothing.
+func (l *Log) retainedView() (view, error) {
+	v := l.view()
+	if l.deleted.Load() {
+		return v, ErrDeleted
+	}
+	if v.policy == (retention.Policy{}) {
+		return v, nil
+	}
+	now := l.store.Now()
+	if !v.exceeded(now) {
+		return v, nil
+	}
+	l.trimming.Lock()
+	defer l.trimming.Unlock()
+	if v = l.view(); !v.exceeded(now) {
+		return v, nil
+	}
+	trimmed, err := l.findCut(v, now)
+	if err != nil {
+		return v, err
+	}
+	l.store.activity.trimmed.Add(trimmed.messages - v.front.messages)
+	l.frontUnsaved = l.frontUnsaved || trimmed.floor > v.front.floor
+	l.mu.Lock()
+	l.front, v.front = trimmed, trimmed
+	l.mu.Unlock()
+	l.markUntidy()
+	return v, nil
+}
+
+func (v *view) exceeded(now time.Time) bool {
+	held := v.stats()
+	return v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: time.UnixMicro(v.front.oldest)}, now)
+}
+
+// findCut walks the summaries from the floor, and reads only the chunks that
+// the floor is leaving and entering.
+func (l *Log) findCut(v view, now time.Time) (front, error) {
+	held := v.stats()
+	cut := retention.Cut{Policy: v.policy, Now: now, Offset: held.First, Messages: held.Messages, Bytes: held.Bytes}
+	oldest := v.visible.newest
+	err := l.walk(v, func(w *walker) error {
+		var m Message
+		for offset := cut.Offset; offset < held.Next && w.seek(offset); offset = w.chunk.end {
+			chunk := &w.chunk
+			whole := !w.atTail && chunk.first >= offset && chunk.end <= held.Next
+			if whole && cut.Drop(retention.Span{End: chunk.end, Messages: chunk.messages, Bytes: chunk.bytes, Newest: time.UnixMicro(chunk.newest)}) {
+				continue
+			}
+			allDropped := w.read(offset, &m, func(m *Message) bool {
+				oldest = m.arrival
+				return m.Offset < held.Next && cut.Drop(retention.Span{End: m.Offset + 1, Messages: 1, Bytes: m.Size, Newest: m.Time()})
+			})
+			if !allDropped {
+				break
+			}
+		}
+		w.chunksRead = 0 // this is no reader's doing
+		return nil
+	})
+	f := v.front
+	f.floor, f.oldest = cut.Offset, oldest
+	f.messages, f.bytes = v.visible.next-cut.Messages, v.visible.bytes-cut.Bytes
+	return f, err
+}
+
+// changeFront makes a write that also saves the log's front, as change leaves it.
+func (l *Log) changeFront(change func(*write, *front) error) error {
+	l.trimming.Lock()
+	defer l.trimming.Unlock()
+	_, err := l.store.write(func(w *write) error {
+		f := l.view().front
+		if err := change(w, &f); err != nil {
+			return err
+		}
+		w.saveFront(l, f)
+		w.then(func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.front, l.frontUnsaved = f, false
+		})
+		return nil
+	})
+	return err
+}
+
+// saveFloors saves what retention has removed since the last tidying, so that
+// no looser policy or earlier clock brings it back after a restart.
+func (s *Store) saveFloors() (err error) {
+	for _, log := range s.allLogs() {
+		log.trimming.Lock()
+		unsaved := log.frontUnsaved
+		log.trimming.Unlock()
+		if unsaved {
+			err = errors.Join(err, log.changeFront(func(*write, *front) error { return nil }))
+		}
+	}
+	return err
+}

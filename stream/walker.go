@@ -1,0 +1,187 @@
+package stream
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/runnel/runnel/filter"
+)
+
+// walker moves over the chunks of a log, with the tail as the last of them.
+// It holds Store.reading and may pin Pebble's files, so it lives for one
+// bounded read, and never across a wait.
+type walker struct {
+	log  *Log
+	view view
+	// chunk describes the chunk that the walker is at. For the tail, only first and end are set.
+	chunk  summary
+	atTail bool
+
+	summaries *pebble.Iterator
+	runs      [filter.Kinds]*pebble.Iterator
+	key       []byte
+	err       error
+
+	chunksRead, chunksSkipped int64
+}
+
+// begin starts a walk of the log as it is in the view. End must follow, unless it fails.
+func (w *walker) begin(log *Log, v view) error {
+	*w = walker{log: log, view: v, key: w.key}
+	return log.store.beginRead()
+}
+
+// end finishes the walk and returns its first error.
+func (w *walker) end() error {
+	store := w.log.store
+	for _, iterator := range w.runs {
+		if iterator != nil {
+			w.fail(iterator.Close())
+		}
+	}
+	if w.summaries != nil {
+		w.fail(w.summaries.Close())
+	}
+	store.endRead()
+	if w.chunksRead+w.chunksSkipped > 0 {
+		store.activity.chunksRead.Add(w.chunksRead)
+		store.activity.chunksSkipped.Add(w.chunksSkipped)
+	}
+	err := w.err
+	*w = walker{key: w.key} // hold on to no tail and no block
+	return store.inspect(err)
+}
+
+// fail records an error, if there is one, and reports whether all is still well.
+func (w *walker) fail(err error) bool {
+	if w.err == nil {
+		w.err = err
+	}
+	return w.err == nil
+}
+
+func (w *walker) open(keys keyRange) *pebble.Iterator {
+	iterator, err := w.log.store.db.NewIter(&pebble.IterOptions{LowerBound: keys.lower, UpperBound: keys.upper})
+	w.fail(err)
+	return iterator
+}
+
+// seek moves to the first chunk that ends after the offset. It reports false
+// if there is none, or on an error.
+func (w *walker) seek(offset int64) bool {
+	if w.err != nil || offset >= w.view.applied.next {
+		return false
+	}
+	tailInMemory := w.view.tail != nil || w.view.applied.tailBytes == 0
+	if offset < w.view.applied.sealed || !tailInMemory {
+		if w.seekSealed(offset) {
+			return w.checkReaches(offset)
+		}
+	}
+	w.chunk, w.atTail = summary{first: w.view.applied.sealed, end: w.view.applied.next}, true
+	return w.checkReaches(offset)
+}
+
+func (w *walker) seekSealed(offset int64) bool {
+	if w.summaries == nil {
+		if w.summaries = w.open(kindSummary.of(w.log.id)); w.err != nil {
+			return false
+		}
+	}
+	if w.summaries.Valid() && !w.atTail && w.chunk.end == offset {
+		return w.arrive(w.summaries.Next())
+	}
+	w.key = kindSummary.appendKey(w.key[:0], w.log.id, uint64(offset+1))
+	return w.arrive(w.summaries.SeekGE(w.key))
+}
+
+func (w *walker) arrive(valid bool) bool {
+	if !valid {
+		w.fail(w.summaries.Error())
+		return false
+	}
+	value, err := w.summaries.ValueAndErr()
+	w.atTail = false
+	return w.fail(err) && w.fail(w.chunk.decode(w.summaries.Key(), value))
+}
+
+// checkReaches makes sure that no chunk has gone missing before the current
+// one. Only a consumed log drops chunks above its floor.
+func (w *walker) checkReaches(offset int64) bool {
+	if w.err == nil && w.chunk.first > offset && !w.log.options.Consumed && !w.log.deleted.Load() {
+		if from := max(offset, w.log.view().front.floor); w.chunk.first > from {
+			w.fail(fmt.Errorf("%w: offsets %d to %d are missing", ErrDamaged, from, w.chunk.first-1))
+		}
+	}
+	return w.err == nil
+}
+
+// read shows the current chunk's messages from an offset on, until visit
+// returns false. It reports whether it reached the end of the chunk.
+func (w *walker) read(from int64, m *Message, visit func(*Message) bool) (finished bool) {
+	return w.load(func(chunk []byte) error {
+		m.store = w.log.store
+		reader := readChunk(chunk, from)
+		for reader.next(m) {
+			if !visit(m) {
+				return nil
+			}
+		}
+		finished = true
+		return reader.err()
+	}) && finished
+}
+
+// load shows the current chunk's bytes to use, and reports whether all is well.
+func (w *walker) load(use func(chunk []byte) error) bool {
+	w.chunksRead++
+	if !w.atTail {
+		return w.fail(w.log.store.readPayload(w.chunk.payload, use))
+	}
+	if w.view.tail == nil && w.view.applied.tailBytes > 0 && !w.fail(w.loadTail()) {
+		return false
+	}
+	return w.fail(use(w.view.tail))
+}
+
+// loadTail reads through a clone of the iterator that found no chunk at the
+// offset, and so from a moment at which the tail had not been sealed.
+func (w *walker) loadTail() error {
+	applied := w.view.applied
+	iterator, err := w.summaries.Clone(pebble.CloneOptions{IterOptions: w.log.tailBounds(applied)})
+	if err != nil {
+		return err
+	}
+	if w.view.tail, err = readTail(iterator, applied); err != nil {
+		return err
+	}
+	if int64(len(w.view.tail)) == applied.tailBytes {
+		w.log.cacheTail(w.view.tail, applied)
+		return nil
+	}
+	// Since the view was taken, only removal can have changed it.
+	if w.log.options.Consumed || w.log.deleted.Load() {
+		return nil
+	}
+	next := max(applied.sealed, w.log.view().front.floor)
+	for bursts := (decoder{data: w.view.tail}); len(bursts.data) > 0; {
+		if b, _ := bursts.nextBurst(); b.first <= next {
+			next = max(next, b.first+b.count)
+		}
+	}
+	if next < applied.next {
+		return fmt.Errorf("%w: offset %d is missing", ErrDamaged, next)
+	}
+	return nil
+}
+
+// walk runs a walk of the log as it is in the view.
+func (l *Log) walk(v view, steps func(*walker) error) error {
+	var w walker
+	if err := w.begin(l, v); err != nil {
+		return err
+	}
+	return errors.Join(l.store.inspect(steps(&w)), w.end())
+}
