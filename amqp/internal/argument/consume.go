@@ -1,0 +1,182 @@
+package argument
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/filter/sql"
+)
+
+// The arguments of a consume that are named in more than one place.
+const (
+	GroupArgument = "x-stream-group"
+
+	offsetArgument       = "x-stream-offset"
+	lastArgument         = "x-stream-last"
+	untilArgument        = "x-stream-until"
+	limitArgument        = "x-stream-limit"
+	valuesArgument       = "x-stream-filter"
+	tagsArgument         = "x-stream-filter-tags"
+	sqlArgument          = "x-stream-filter-sql"
+	unfilteredArgument   = "x-stream-match-unfiltered"
+	singleActiveArgument = "x-single-active-consumer"
+	orderArgument        = "x-stream-order-by"
+	retriesArgument      = "x-stream-max-retries"
+	priorityArgument     = "x-priority"
+)
+
+const defaultMaxRetries = 18
+
+// Reading is what the arguments of a consume from a stream ask for.
+type Reading struct {
+	Start Position
+	// Until is nil, and Last and Limit are 0, if they are not set.
+	Until       *Position
+	Last, Limit int64
+	// Filter is nil if every message is wanted.
+	Filter     filter.Filter
+	Timestamps bool
+	Priority   int64
+	// Group is nil for a plain consumer.
+	Group *Group
+}
+
+// Group is what all the members of a group must agree on, besides the filter.
+type Group struct {
+	Name         string
+	SingleActive bool
+	OrderBy      string
+	RetryDelays  Delays
+	MaxRetries   int64
+	// Arguments are those that gave the settings and the filter, and Meanings theirs.
+	Arguments wire.Table
+	Meanings  Meanings
+}
+
+// ParseReading reads the arguments of a consume from a stream.
+func ParseReading(arguments wire.Table, now time.Time) (Reading, error) {
+	r := newReader("arg", arguments)
+	reading := Reading{Filter: readFilter(r, now)}
+	reading.Group = readGroup(r) // before anything that members may differ in
+	reading.Timestamps, reading.Priority = r.boolean("x-stream-timestamps"), readPriority(r)
+	reading.Last = max(0, r.integer(lastArgument, 1, math.MaxInt64))
+	reading.Limit = max(0, r.integer(limitArgument, 1, math.MaxInt64))
+	if value, present := r.take(offsetArgument); present {
+		start, err := ParseStart(offsetArgument, value, now)
+		reading.Start, r.err = start, cmp.Or(r.err, err)
+		r.refuseAny("give it or "+offsetArgument+", not both", lastArgument)
+	}
+	if value, present := r.take(untilArgument); present {
+		until, ok := parseUntil(value)
+		if reading.Until = &until; !ok {
+			r.refuse(untilArgument, "use now, an offset, a timestamp or an RFC 3339 time")
+		}
+	}
+	r.refuseUnread("x-stream-", "no such argument; after x-stream- use offset, filter, filter-tags, filter-sql, last, until, limit or group")
+	return reading, r.err
+}
+
+// RefuseGroup refuses a group's name.
+func RefuseGroup(name, advice string) error { return invalid("arg", GroupArgument, name, advice) }
+
+// ParseQueueConsumer reads the arguments of a consume from an ordinary queue.
+func ParseQueueConsumer(arguments wire.Table) (priority int64, err error) {
+	r := newReader("arg", arguments)
+	priority = readPriority(r)
+	r.refuseUnread("x-stream-", "it needs a queue declared with x-queue-type 'stream'")
+	return priority, r.err
+}
+
+func readPriority(r *reader) int64 {
+	value, present := r.take(priorityArgument)
+	priority, ok := Integer(value)
+	if present && !ok {
+		r.refuse(priorityArgument, "use a whole number")
+	}
+	return priority
+}
+
+func readFilter(r *reader, now time.Time) filter.Filter {
+	var filters []filter.Filter
+	orNone := r.boolean(unfilteredArgument)
+	require := func(name string, values []string) {
+		slices.Sort(values)
+		values = slices.Compact(values)
+		r.meanings[name] = fmt.Sprintf("%q", values)
+		filters = append(filters, filter.Having(filter.Requirement{Kind: filter.FilterValue, Values: values, OrNone: orNone}))
+	}
+	if value, present := r.take(valuesArgument); present {
+		values, ok := texts(value)
+		if require(valuesArgument, values); !ok {
+			r.refuse(valuesArgument, "use text, or an array of one or more texts")
+		}
+	}
+	if expression, present := r.text(tagsArgument); present {
+		delete(r.meanings, tagsArgument)
+		if tags, err := filter.ParseTags(expression); err != nil {
+			r.refuse(tagsArgument, "use tags such as 'TagA || TagB', or * for all")
+		} else if tags != nil {
+			require(tagsArgument, tags)
+		}
+	}
+	if condition, present := r.text(sqlArgument); present {
+		compiled, err := sql.Compile(condition, now)
+		if err != nil {
+			r.refuse(sqlArgument, err.Error())
+			return nil
+		}
+		r.meanings[sqlArgument] = "'" + strings.TrimSpace(condition) + "'"
+		filters = append(filters, compiled)
+	}
+	return filter.All(filters...)
+}
+
+func texts(value any) (all []string, ok bool) {
+	elements, isArray := value.([]any)
+	if !isArray {
+		elements = []any{value}
+	}
+	for _, element := range elements {
+		text, ok := Text(element)
+		if !ok {
+			return nil, false
+		}
+		all = append(all, text)
+	}
+	return all, len(all) > 0
+}
+
+func readGroup(r *reader) *Group {
+	g := &Group{SingleActive: r.boolean(singleActiveArgument), RetryDelays: DelayLevels, Arguments: wire.Table{}}
+	if !r.has(GroupArgument) {
+		const advice = "give " + GroupArgument + " with it"
+		if r.refuseAny(advice, orderArgument, RetryDelaysHeader, retriesArgument); g.SingleActive {
+			r.refuse(singleActiveArgument, advice)
+		}
+		return nil
+	}
+	r.refuseAny("leave it out, as a group has its own position and no end", lastArgument, untilArgument, limitArgument)
+	g.OrderBy, _ = r.name(orderArgument, 1)
+	if g.MaxRetries = r.integer(retriesArgument, 0, math.MaxInt64); g.MaxRetries == None {
+		g.MaxRetries = defaultMaxRetries
+	}
+	if value, present := r.take(RetryDelaysHeader); present {
+		var ok bool
+		if g.RetryDelays, ok = parseDelays(value); !ok {
+			r.refuse(RetryDelaysHeader, delaysAdvice)
+		}
+	}
+	r.meanings[retriesArgument], r.meanings[RetryDelaysHeader] = fmt.Sprint(g.MaxRetries), fmt.Sprint(g.RetryDelays)
+	for name := range r.read {
+		g.Arguments[name] = r.table[name]
+	}
+	g.Meanings, r.meanings = r.meanings, Meanings{}
+	g.Name, _ = r.name(GroupArgument, 1)
+	return g
+}

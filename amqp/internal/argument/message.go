@@ -1,0 +1,164 @@
+package argument
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+// The headers that direct the server.
+const (
+	CopyHeader       = "CC"
+	ProducerHeader   = "x-stream-producer"
+	SequenceHeader   = "x-stream-sequence"
+	DelayHeader      = "x-delay"
+	DelayLevelHeader = "x-delay-level"
+	DeliverAtHeader  = "x-deliver-at"
+	// RetryDelaysHeader is also an argument of a group.
+	RetryDelaysHeader = "x-stream-retry-delays"
+)
+
+// Directions are what a message's headers ask of the server. They share the message's bytes.
+type Directions struct {
+	// Producer is empty if the message has no sequence.
+	Producer []byte
+	Sequence int64
+	// Copied is set if CC or BCC may give more routing keys.
+	Copied bool
+	// Due is when to route the message, or the zero time for now.
+	Due time.Time
+}
+
+// ReadDirections checks a message's headers, and does not allocate for those
+// that most messages have. The header x-delay counts only on a delayed exchange.
+func ReadDirections(headers wire.Headers, delayedExchange bool, now func() time.Time) (Directions, error) {
+	var d Directions
+	var producer, sequence wire.Field
+	for name, field := range headers.All {
+		if !field.Present() {
+			continue
+		}
+		advice := ""
+		switch string(name) {
+		case wire.FilterValueHeader, wire.KeysHeader:
+			if !wire.TermsReadable(field) {
+				advice = "use text, an integer, or an array of them"
+			}
+		case CopyHeader, wire.BlindCopyHeader:
+			if d.Copied = true; field.Type != 'A' {
+				advice = "use an array of routing keys"
+			}
+		case ProducerHeader:
+			producer = field
+		case SequenceHeader:
+			sequence = field
+		case RetryDelaysHeader:
+			if _, ok := parseDelays(field.Value()); !ok {
+				advice = delaysAdvice
+			}
+		case DelayHeader:
+			if delayedExchange {
+				advice = d.delay(DelayHeader, field.Value(), now())
+			}
+		case DelayLevelHeader, DeliverAtHeader:
+			advice = d.delay(string(name), field.Value(), now())
+		}
+		if advice != "" {
+			return d, invalid("header", string(name), field.Value(), advice)
+		}
+	}
+	if producer.Present() || sequence.Present() {
+		return d, d.readSequence(producer, sequence)
+	}
+	return d, nil
+}
+
+// delay keeps the latest time that any header asks for, so none is served early.
+func (d *Directions) delay(name string, value any, now time.Time) (advice string) {
+	due := now
+	number, ok := Integer(value)
+	switch name {
+	case DeliverAtHeader:
+		if due, ok = Time(value); !ok || due.Sub(now) > maxDelay.Duration() {
+			return "use a timestamp, milliseconds since 1970 or an RFC 3339 time, at most 10 years ahead"
+		}
+	case DelayLevelHeader:
+		if !ok {
+			return "use a level from 1 to 18"
+		} else if number < 1 {
+			return ""
+		}
+		due = now.Add(DelayLevels.After(number))
+	default:
+		if !ok || Interval(number) > maxDelay {
+			return "use a whole number of milliseconds, at most 10 years"
+		} else if number < 1 {
+			return ""
+		}
+		due = now.Add(Interval(number).Duration())
+	}
+	if due.After(d.Due) {
+		d.Due = due
+	}
+	return ""
+}
+
+func (d *Directions) readSequence(producer, sequence wire.Field) error {
+	if !producer.IsText() || len(producer.Data) == 0 || len(producer.Data) > wire.MaxShort {
+		return invalid("header", ProducerHeader, producer.Value(), "with "+SequenceHeader+", give a name of 1 to 255 bytes")
+	}
+	number, ok := sequence.Integer()
+	if !ok {
+		number, ok = Integer(sequence.Value())
+	}
+	if !ok || number < 0 {
+		return invalid("header", SequenceHeader, sequence.Value(), "with "+ProducerHeader+", give a whole number, 0 or more")
+	}
+	if !d.Due.IsZero() {
+		return RefuseDelayedSequence(number)
+	}
+	d.Producer, d.Sequence = producer.Data, number
+	return nil
+}
+
+// RefuseDelayedSequence refuses a message that has both a sequence and a delay.
+func RefuseDelayedSequence(sequence int64) error {
+	return invalid("header", SequenceHeader, sequence, "a delay (x-delay, x-delay-level, x-deliver-at) would reorder sequences, so give one or the other")
+}
+
+// ExchangeDelay returns when a delayed exchange that a message reaches on its
+// way is to route it, or the zero time for now.
+func ExchangeDelay(headers wire.Headers, now time.Time) time.Time {
+	var d Directions
+	d.delay(DelayHeader, headers.Get(DelayHeader).Value(), now) // too late to refuse
+	return d.Due
+}
+
+// RetryDelays returns a message's own retry delays, or else the group's.
+func RetryDelays(headers wire.Headers, group Delays) Delays {
+	if own, ok := parseDelays(headers.Get(RetryDelaysHeader).Value()); ok {
+		return own
+	}
+	return group
+}
+
+// Expiration reads that property, in milliseconds. It is None if it is absent.
+func Expiration(properties wire.Properties) (int64, error) {
+	if !properties.Has(wire.Expiration) {
+		return None, nil
+	}
+	digits := bytes.TrimPrefix(properties.Get(wire.Expiration), []byte{'+'})
+	var lifetime int64
+	for _, digit := range digits {
+		if lifetime = lifetime*10 + int64(digit-'0'); digit-'0' > 9 || lifetime > maxLifetime {
+			lifetime = None
+			break
+		}
+	}
+	if lifetime == None || len(digits) == 0 {
+		return None, refusal.Invalid.Errorf("invalid expiration '%.32s': use a whole number of milliseconds, at most 10 years", properties.Get(wire.Expiration))
+	}
+	return lifetime, nil
+}

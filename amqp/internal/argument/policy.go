@@ -1,0 +1,76 @@
+package argument
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/retention"
+)
+
+// Policy is what the definition of a policy asks for.
+type Policy struct {
+	Retention retention.Policy
+	Limits    Limits
+	Alternate *string
+	// Ignored are the keys that have no meaning here.
+	Ignored []string
+}
+
+// ParsePolicy reads the definition of a policy.
+func ParsePolicy(definition wire.Table) (Policy, error) {
+	r := newReader("policy key", definition)
+	p := Policy{Retention: readRetention(r, ""), Limits: readLimits(r, ""), Alternate: readAlternate(r)}
+	for _, name := range slices.Sorted(maps.Keys(definition)) {
+		if !r.read[name] {
+			p.Ignored = append(p.Ignored, name)
+		}
+	}
+	return p, r.err
+}
+
+// foreignPolicyKeys are those that RabbitMQ knows, or once did, for features that one node has no use for.
+var foreignPolicyKeys = []string{
+	"consumer-timeout", "dead-letter-strategy", "federation-upstream", "federation-upstream-set",
+	"ha-mode", "ha-params", "ha-promote-on-failure", "ha-promote-on-shutdown", "ha-sync-batch-size", "ha-sync-mode",
+	"initial-cluster-size", "max-in-memory-bytes", "max-in-memory-length", "queue-leader-locator", "queue-master-locator",
+	"queue-mode", "queue-version", "stream-filter-size-bytes", "stream-max-segment-size-bytes", "target-group-size",
+}
+
+// Unknown lists the ignored keys that RabbitMQ does not know either, and so are probably mistyped.
+func (p Policy) Unknown() []string {
+	return slices.DeleteFunc(slices.Clone(p.Ignored), func(key string) bool { return slices.Contains(foreignPolicyKeys, key) })
+}
+
+// Under returns the settings that hold under a policy, with RabbitMQ's
+// precedence: for a stream the policy wins; for an ordinary queue the lower of
+// two numbers does, and otherwise the argument.
+func (q Queue) Under(p Policy) Queue {
+	if q.Type == Stream {
+		q.Retention = retention.Policy{
+			MaxAge:      cmp.Or(p.Retention.MaxAge, q.Retention.MaxAge),
+			MaxBytes:    cmp.Or(p.Retention.MaxBytes, q.Retention.MaxBytes),
+			MaxMessages: cmp.Or(p.Retention.MaxMessages, q.Retention.MaxMessages),
+		}
+		return q
+	}
+	q.Limits = Limits{
+		MessageTTL:         lower(q.MessageTTL, p.Limits.MessageTTL),
+		Expires:            lower(q.Expires, p.Limits.Expires),
+		MaxLength:          lower(q.MaxLength, p.Limits.MaxLength),
+		MaxBytes:           lower(q.MaxBytes, p.Limits.MaxBytes),
+		DeliveryLimit:      lower(q.DeliveryLimit, p.Limits.DeliveryLimit),
+		Overflow:           cmp.Or(q.Overflow, p.Limits.Overflow),
+		DeadLetterExchange: cmp.Or(q.DeadLetterExchange, p.Limits.DeadLetterExchange),
+		DeadLetterKey:      cmp.Or(q.DeadLetterKey, p.Limits.DeadLetterKey),
+	}
+	return q
+}
+
+func lower(x, y int64) int64 {
+	if x == None || y == None {
+		return max(x, y)
+	}
+	return min(x, y)
+}

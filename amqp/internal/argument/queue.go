@@ -1,0 +1,147 @@
+package argument
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/retention"
+)
+
+// QueueType is the value of x-queue-type.
+type QueueType string
+
+// The types of queue.
+const (
+	Classic QueueType = "classic"
+	Quorum  QueueType = "quorum"
+	Stream  QueueType = "stream"
+)
+
+// TypeArgument chooses a queue's type.
+const TypeArgument = "x-queue-type"
+
+// The values of x-overflow.
+const (
+	DropHead         = "drop-head"
+	RejectPublish    = "reject-publish"
+	RejectPublishDLX = "reject-publish-dlx"
+)
+
+// maxLifetime is RabbitMQ's limit on a TTL, in milliseconds.
+const maxLifetime = int64(10 * year)
+
+// Queue is what the arguments of a queue.declare ask for.
+type Queue struct {
+	Type QueueType
+
+	// For streams:
+	Retention   retention.Policy
+	Async       bool
+	FilterBytes int
+
+	// For ordinary queues:
+	Limits
+	MaxPriority  int
+	SingleActive bool
+	// AtLeastOnce forbids dropping a dead letter that has nowhere to go.
+	AtLeastOnce bool
+}
+
+// Limits are the settings of an ordinary queue that a policy can also give.
+type Limits struct {
+	// Each number is None if it is not set. The times are in milliseconds.
+	MessageTTL, Expires, MaxLength, MaxBytes, DeliveryLimit int64
+	// Overflow is empty if it is not set.
+	Overflow string
+	// DeadLetterExchange and DeadLetterKey are nil if they are not set.
+	DeadLetterExchange, DeadLetterKey *string
+}
+
+// The arguments that RabbitMQ takes for some types of queue and refuses for the others.
+var (
+	classicOnly = []string{"x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"}
+	quorumOnly  = []string{
+		"x-delivery-limit", "x-dead-letter-strategy", "x-quorum-initial-group-size", "x-quorum-target-group-size",
+		"x-max-in-memory-length", "x-max-in-memory-bytes",
+	}
+	streamOnly   = []string{"x-max-age", "x-initial-cluster-size"}
+	ordinaryOnly = []string{
+		"x-message-ttl", "x-expires", "x-overflow", "x-dead-letter-exchange", "x-dead-letter-routing-key", singleActiveArgument,
+	}
+)
+
+// ParseQueue reads the arguments of a queue.declare.
+func ParseQueue(arguments wire.Table) (Queue, Meanings, error) {
+	r := newReader("arg", arguments)
+	q := Queue{Type: cmp.Or(QueueType(r.choice(TypeArgument, string(Classic), string(Quorum), string(Stream))), Classic)}
+	r.choice("x-queue-leader-locator", "client-local", "balanced", "random", "least-leaders")
+	if q.Type == Stream {
+		q.readStream(r)
+	} else {
+		q.readOrdinary(r)
+	}
+	return q, r.meanings, r.err
+}
+
+func (q *Queue) readStream(r *reader) {
+	const advice = "leave it out, as streams do not take it"
+	r.refuseAny(advice, ordinaryOnly...)
+	r.refuseAny(advice, classicOnly...)
+	r.refuseAny(advice, quorumOnly...)
+	q.Retention = readRetention(r, "x-")
+	q.Async = r.choice("x-stream-flush", "sync", "async") == "async"
+	q.FilterBytes = int(max(0, r.integer("x-stream-filter-size-bytes", 16, 255)))
+	r.integer("x-stream-max-segment-size-bytes", 0, math.MaxInt64)
+	r.integer("x-initial-cluster-size", 1, math.MaxInt64)
+	r.refuseUnread("x-stream-", "a declare takes x-stream-flush, x-stream-filter-size-bytes and x-stream-max-segment-size-bytes")
+}
+
+func readRetention(r *reader, prefix string) retention.Policy {
+	return retention.Policy{
+		MaxAge:      r.interval(prefix + "max-age").Duration(),
+		MaxBytes:    r.limit(prefix + "max-length-bytes"),
+		MaxMessages: r.limit(prefix + "max-length"),
+	}
+}
+
+func (q *Queue) readOrdinary(r *reader) {
+	r.refuseAny("it needs x-queue-type 'stream'", append([]string{"x-stream-flush", "x-stream-max-segment-size-bytes"}, streamOnly...)...)
+	if q.Type == Classic {
+		r.refuseAny("it needs x-queue-type 'quorum'", quorumOnly...)
+	} else {
+		r.refuseAny("it needs x-queue-type 'classic'", classicOnly...)
+	}
+	q.Limits = readLimits(r, "x-")
+	if q.DeadLetterKey != nil && q.DeadLetterExchange == nil {
+		r.refuse("x-dead-letter-routing-key", "give x-dead-letter-exchange with it")
+	}
+	q.MaxPriority = int(max(0, r.integer("x-max-priority", 0, math.MaxUint8)))
+	q.SingleActive = r.boolean(singleActiveArgument)
+	r.choice("x-queue-mode", "default", "lazy")
+	q.AtLeastOnce = r.choice("x-dead-letter-strategy", "at-most-once", "at-least-once") == "at-least-once"
+	r.integer("x-queue-version", 1, 2)
+	r.integer("x-quorum-initial-group-size", 0, math.MaxInt64)
+}
+
+func readLimits(r *reader, prefix string) Limits {
+	limits := Limits{
+		MessageTTL: r.integer(prefix+"message-ttl", 0, maxLifetime),
+		Expires:    r.integer(prefix+"expires", 1, maxLifetime),
+		MaxLength:  r.integer(prefix+"max-length", 0, math.MaxInt64),
+		MaxBytes:   r.integer(prefix+"max-length-bytes", 0, math.MaxInt64),
+		Overflow:   r.choice(prefix+"overflow", DropHead, RejectPublish, RejectPublishDLX),
+
+		DeliveryLimit: r.integer(prefix+"delivery-limit", -1, math.MaxInt64),
+	}
+	if limits.DeliveryLimit == None && r.has(prefix+"delivery-limit") {
+		limits.DeliveryLimit = math.MaxInt64 // -1 asks for no limit, not for the default
+	}
+	if exchange, present := r.name(prefix+"dead-letter-exchange", 0); present {
+		limits.DeadLetterExchange = &exchange
+	}
+	if key, present := r.name(prefix+"dead-letter-routing-key", 0); present {
+		limits.DeadLetterKey = &key
+	}
+	return limits
+}
