@@ -1,0 +1,261 @@
+package amqp
+
+import (
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+// channel is one channel of a connection.
+type channel struct {
+	connection *connection
+	number     uint16
+	// closing is set, under the connection's lock, once the server has sent channel.close.
+	closing atomic.Bool
+	window  broker.Window
+
+	// These are the reader's.
+	content content
+	// lastQueue is what an empty queue name stands for.
+	lastQueue string
+	// replies is the consumer of direct replies, if there is one, and replyAddress its routing key.
+	replies      *subscription
+	replyAddress string
+
+	// These change only under the connection's lock, and only the reader changes the first three.
+	prefetch      int64
+	confirms      *confirms
+	transaction   *transaction
+	subscriptions map[string]*subscription
+	ledger        ledger
+	// deliveryTag is the last one given out.
+	deliveryTag uint64
+}
+
+func (c *connection) openChannel(frame wire.Frame) error {
+	if frame.Type != wire.FrameMethod {
+		return unexpectedFrame.errorf("content on channel %d, which is not open", frame.Channel)
+	}
+	method, err := wire.ParseMethod(frame.Payload)
+	switch method.(type) {
+	case nil:
+		return err
+	case *wire.ChannelCloseOk: // both sides closed at once
+		return nil
+	case *wire.ChannelOpen:
+	default:
+		return &exception{channelError, "expected 'channel.open', got " + method.ID().String(), method.ID()}
+	}
+	if frame.Channel > c.terms.channelMax {
+		return notAllowed.errorf("channel %d is above the negotiated channel_max (%d)", frame.Channel, c.terms.channelMax)
+	}
+	c.mu.Lock()
+	admitted := c.footprint.take(channelBytes)
+	if admitted {
+		c.channels[frame.Channel] = &channel{connection: c, number: frame.Channel, ledger: ledger{footprint: &c.footprint}}
+	}
+	c.mu.Unlock()
+	if !admitted {
+		return errFootprint(resourceError, "open fewer channels")
+	}
+	return c.answer(frame.Channel, &wire.ChannelOpenOk{})
+}
+
+func (ch *channel) handleFrame(frame wire.Frame) error {
+	switch {
+	case frame.Type != ch.content.expected():
+		return unexpectedFrame.errorf("expected a %s frame on channel %d, got a %s frame", frameNames[ch.content.expected()], ch.number, frameNames[frame.Type])
+	case frame.Type == wire.FrameHeader:
+		return ch.handleContentHeader(frame.Payload)
+	case frame.Type == wire.FrameBody:
+		return ch.handleContentBody(frame.Payload)
+	}
+	switch wire.PeekMethod(frame.Payload) {
+	case wire.IDBasicPublish:
+		return ch.handlePublish(frame.Payload)
+	case wire.IDBasicAck:
+		ack, err := wire.ParseAck(frame.Payload)
+		if err != nil {
+			return err
+		}
+		return ch.settle(ack.DeliveryTag, ack.Multiple, broker.Acked)
+	}
+	method, err := wire.ParseMethod(frame.Payload)
+	if err != nil {
+		return err
+	}
+	return ch.handleMethod(method)
+}
+
+var frameNames = map[wire.FrameType]string{wire.FrameMethod: "method", wire.FrameHeader: "content header", wire.FrameBody: "content body"}
+
+func (ch *channel) handleMethod(method wire.Method) error {
+	switch m := method.(type) {
+	case *wire.BasicNack:
+		return ch.settle(m.DeliveryTag, m.Multiple, nackOutcome(m.Requeue))
+	case *wire.BasicReject:
+		return ch.settle(m.DeliveryTag, false, nackOutcome(m.Requeue))
+	case *wire.BasicCancelOk: // some clients answer the server's cancel
+		return nil
+	}
+	// Whatever follows a publish sees it.
+	if err := ch.connection.settlePublishes(); err != nil {
+		return err
+	}
+	switch m := method.(type) {
+	case *wire.ChannelOpen:
+		return channelError.errorf("second 'channel.open' seen")
+	case *wire.ChannelClose:
+		return ch.close()
+	case *wire.ChannelFlow:
+		if !m.Active {
+			return notImplemented.errorf("active=false: cancel the consumers instead")
+		}
+		return ch.reply(false, &wire.ChannelFlowOk{Active: true})
+	case *wire.AccessRequest:
+		return ch.reply(false, &wire.AccessRequestOk{Ticket: 1})
+	case *wire.ExchangeDeclare:
+		return ch.declareExchange(m)
+	case *wire.ExchangeDelete:
+		return ch.deleteExchange(m)
+	case *wire.ExchangeBind:
+		return ch.bindExchange(m)
+	case *wire.ExchangeUnbind:
+		return ch.unbindExchange(m)
+	case *wire.QueueDeclare:
+		return ch.declareQueue(m)
+	case *wire.QueueBind:
+		return ch.bindQueue(m)
+	case *wire.QueueUnbind:
+		return ch.unbindQueue(m)
+	case *wire.QueuePurge:
+		return ch.purgeQueue(m)
+	case *wire.QueueDelete:
+		return ch.deleteQueue(m)
+	case *wire.BasicQos:
+		return ch.setPrefetch(m)
+	case *wire.BasicConsume:
+		return ch.consume(m)
+	case *wire.BasicCancel:
+		return ch.cancel(m)
+	case *wire.BasicGet:
+		return ch.get(m)
+	case *wire.BasicRecover:
+		return ch.recover(m.Requeue, false)
+	case *wire.BasicRecoverAsync:
+		return ch.recover(m.Requeue, true)
+	case *wire.ConfirmSelect:
+		return ch.selectConfirms(m)
+	case *wire.TxSelect:
+		return ch.selectTransactions()
+	case *wire.TxCommit:
+		return ch.commitTransaction()
+	case *wire.TxRollback:
+		return ch.rollBackTransaction()
+	}
+	return commandInvalid.errorf("a client may not send %v on a channel", method.ID())
+}
+
+// reply answers a method, unless the client said not to.
+func (ch *channel) reply(noWait bool, method wire.Method) error {
+	return ch.replyAfter(func() {}, noWait, method)
+}
+
+// replyAfter makes a change under the connection's lock, and answers before any
+// delivery that it causes. It does neither if the writer has just closed the channel.
+func (ch *channel) replyAfter(change func(), noWait bool, method wire.Method) error {
+	ch.whileOpen(func() {
+		if change(); !noWait {
+			ch.connection.output.append(ch.number, method)
+		}
+	})
+	return ch.connection.awaitRoom()
+}
+
+// whileOpen does work under the connection's lock, and reports whether the channel was open for it.
+func (ch *channel) whileOpen(work func()) (open bool) {
+	ch.connection.mu.Lock()
+	defer ch.connection.mu.Unlock()
+	if open = !ch.closing.Load(); open {
+		work()
+	}
+	return open
+}
+
+// close answers the client's channel.close.
+func (ch *channel) close() error {
+	ch.forget()
+	return ch.connection.answer(ch.number, &wire.ChannelCloseOk{})
+}
+
+func (ch *channel) forget() {
+	c := ch.connection
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ch.release(false)
+}
+
+// release is the end of the channel. The reader calls it, under the connection's lock.
+func (ch *channel) release(crashed bool) {
+	delete(ch.connection.channels, ch.number)
+	ch.connection.footprint.give(channelBytes)
+	ch.discardUnfinished()
+	ch.shut(crashed)
+}
+
+// handleWhileClosing drops all that the client sent before it heard of the close.
+func (ch *channel) handleWhileClosing(frame wire.Frame) error {
+	if frame.Type != wire.FrameMethod {
+		return nil
+	}
+	switch method, _ := wire.ParseMethod(frame.Payload); method.(type) {
+	case *wire.ChannelClose:
+		return ch.connection.answer(ch.number, &wire.ChannelCloseOk{})
+	case *wire.ChannelCloseOk:
+		ch.forget()
+	}
+	return nil
+}
+
+// fail closes the channel with an exception. The caller holds the connection's lock.
+func (ch *channel) fail(e *exception) {
+	if ch.closing.Load() {
+		return
+	}
+	c := ch.connection
+	c.log(slog.LevelInfo, "closing a channel", e)
+	ch.shut(false)
+	c.output.append(ch.number, &wire.ChannelClose{Code: uint16(e.code), Text: e.text(), Cause: e.method})
+}
+
+// shut ends the channel's consumers, and gives back what they hold. The caller
+// holds the connection's lock.
+func (ch *channel) shut(crashed bool) {
+	ch.closing.Store(true)
+	ch.cancelAll()
+	if ch.transaction != nil {
+		ch.restoreSettlements()
+	}
+	blamed := map[*subscription]bool{}
+	ch.ledger.takeAll(func(s span) {
+		if crashed && !blamed[s.holder] {
+			blamed[s.holder] = true
+			s.holder.consumer.Settle(s.receipt, 1, broker.Crashed)
+			s.receipt, s.count = s.receipt.Plus(1), s.count-1
+		}
+		if s.count > 0 {
+			s.holder.consumer.Settle(s.receipt, s.count, broker.Released)
+		}
+	})
+}
+
+// discardUnfinished drops a half-sent message and a transaction's messages. Only the reader calls it.
+func (ch *channel) discardUnfinished() {
+	ch.connection.account.give(ch.content.reserved)
+	ch.content = content{}
+	if ch.transaction != nil {
+		ch.discardMessages()
+	}
+}

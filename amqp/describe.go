@@ -1,0 +1,43 @@
+package amqp
+
+import (
+	"cmp"
+	"crypto/tls"
+	"slices"
+
+	"github.com/runnel/runnel/amqp/internal/broker"
+)
+
+// Describe implements broker.Peer.
+func (c *connection) Describe() broker.ConnectionInfo {
+	_, encrypted := c.socket.(*tls.Conn)
+	t := &c.terms
+	info := broker.ConnectionInfo{
+		Name: c.name(), LocalAddress: c.socket.LocalAddr().String(), RemoteAddress: c.socket.RemoteAddr().String(),
+		Mechanism: t.mechanism, TLS: encrypted, ConnectedAt: t.connectedAt, ClientProperties: t.clientProperties.Table(),
+		ChannelMax: int(t.channelMax), FrameMax: t.frameMax, Heartbeat: int(t.heartbeat.Seconds()),
+		BytesReceived: c.received.Load(), BytesSent: c.sent.Load(),
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	info.Blocked = c.blocked
+	for _, ch := range c.channels {
+		info.Channels = append(info.Channels, ch.describe())
+	}
+	slices.SortFunc(info.Channels, func(x, y broker.ChannelInfo) int { return cmp.Compare(x.Number, y.Number) })
+	return info
+}
+
+func (ch *channel) describe() broker.ChannelInfo {
+	info := broker.ChannelInfo{
+		Number: int(ch.number), Prefetch: int(ch.prefetch), GlobalPrefetch: int(ch.window.Limit.Load()),
+		Consumers: len(ch.subscriptions), Unacked: ch.ledger.count,
+	}
+	if info.Confirm = ch.confirms != nil; info.Confirm && len(ch.confirms.committed) > 0 {
+		info.Unconfirmed = int64(ch.confirms.committed[len(ch.confirms.committed)-1].tag - ch.confirms.sent)
+	}
+	if info.Transactional = ch.transaction != nil; info.Transactional {
+		info.Uncommitted = int64(len(ch.transaction.messages))
+	}
+	return info
+}

@@ -1,0 +1,197 @@
+package amqp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+const (
+	handshakeTime = 10 * time.Second
+	// handshakeFrameMax is all that a peer can make the server hold before it has logged in.
+	handshakeFrameMax = 16 << 10
+	channelMax        = 2047
+	heartbeatSeconds  = 60
+)
+
+// terms are what the handshake settles.
+type terms struct {
+	connectedAt      time.Time
+	clientProperties wire.Headers
+	mechanism        string
+	channelMax       uint16
+	frameMax         int
+	heartbeat        time.Duration
+	// These are the client's capabilities.
+	hearsCancel, hearsBlocked bool
+}
+
+func (s *Server) properties() wire.Table {
+	capabilities := wire.Table{}
+	for _, name := range []string{
+		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
+		"consumer_priorities", "authentication_failure_close", "per_consumer_qos", "direct_reply_to",
+	} {
+		capabilities[name] = true
+	}
+	return wire.Table{"product": "Runnel", "version": s.options.Version, "platform": runtime.Version(), "capabilities": capabilities}
+}
+
+func (c *connection) handshake() error {
+	c.terms.connectedAt = time.Now()
+	deadline := c.terms.connectedAt.Add(handshakeTime)
+	ctx, cancel := context.WithDeadline(c.alive, deadline)
+	defer cancel()
+	if err := c.greet(deadline); err != nil {
+		return brokenError{err}
+	}
+	user, err := c.logIn(ctx)
+	if err == nil {
+		err = c.tune()
+	}
+	if err != nil {
+		return err
+	}
+	open, err := exchangeMethods[*wire.ConnectionOpen](c, nil)
+	if err != nil {
+		return err
+	}
+	if c.surplus {
+		return notAllowed.errorf("connection refused: the limit of %d connections is reached", c.server.options.MaxConnections)
+	}
+	if c.session, err = c.server.broker.Open(user, open.VirtualHost, c); err != nil {
+		return err
+	}
+	c.input.frames.FrameMax = c.terms.frameMax
+	c.output.append(0, &wire.ConnectionOpenOk{})
+	c.writer.wake()
+	_ = c.socket.SetWriteDeadline(time.Time{}) // the reader meets any failure
+	return nil
+}
+
+func (c *connection) greet(deadline time.Time) error {
+	// Setting a deadline undoes an interrupt that came first.
+	if err := cmp.Or(c.socket.SetDeadline(deadline), c.alive.Err()); err != nil {
+		return err
+	}
+	var header [len(wire.ProtocolHeader)]byte
+	if _, err := io.ReadFull(c.socket, header[:]); err != nil {
+		return err
+	}
+	// Some clients of 0-9-1 still announce 0-9, which RabbitMQ serves alike.
+	if announced := string(header[:]); announced != wire.ProtocolHeader && announced != "AMQP\x01\x01\x00\x09" {
+		_, _ = io.WriteString(c.socket, wire.ProtocolHeader)
+		return errors.New("the peer does not speak AMQP 0-9-1")
+	}
+	return nil
+}
+
+// exchangeMethods sends a method, if there is one, and reads the answer that must follow.
+func exchangeMethods[Answer wire.Method](c *connection, question wire.Method) (answer Answer, err error) {
+	if question != nil {
+		if err := c.sendNow(question); err != nil {
+			return answer, err
+		}
+	}
+	for {
+		frame, err := c.input.frames.Next()
+		switch {
+		case errors.Is(err, wire.ErrFrame):
+			return answer, err
+		case err != nil:
+			return answer, brokenError{err}
+		case frame.Type == wire.FrameHeartbeat:
+			continue
+		case frame.Type != wire.FrameMethod || frame.Channel != 0:
+			return answer, unexpectedFrame.errorf("expected %v, got a frame of type %d on channel %d", answer.ID(), frame.Type, frame.Channel)
+		}
+		method, err := wire.ParseMethod(frame.Payload)
+		if expected, ok := method.(Answer); ok || err != nil {
+			return expected, err
+		}
+		if _, closing := method.(*wire.ConnectionClose); closing {
+			return answer, errClosedByClient
+		}
+		return answer, commandInvalid.errorf("expected %v, got %v", answer.ID(), method.ID())
+	}
+}
+
+func (c *connection) logIn(ctx context.Context) (user string, err error) {
+	started, err := exchangeMethods[*wire.ConnectionStartOk](c, &wire.ConnectionStart{
+		VersionMinor: 9, ServerProperties: c.server.properties(), Mechanisms: "PLAIN AMQPLAIN", Locales: "en_US",
+	})
+	if err != nil {
+		return "", err
+	}
+	capabilities, _ := started.ClientProperties["capabilities"].(wire.Table)
+	c.terms.clientProperties, c.terms.mechanism = started.ClientProperties.Encode(), started.Mechanism
+	c.terms.hearsCancel, _ = capabilities["consumer_cancel_notify"].(bool)
+	c.terms.hearsBlocked, _ = capabilities["connection.blocked"].(bool)
+	user, password, err := credentials(started.Mechanism, started.Response)
+	if err == nil {
+		_, err = c.server.broker.Login(ctx, user, password, c.socket.RemoteAddr().String())
+	}
+	// Other clients take the closing of the socket for a refused login.
+	if hears, _ := capabilities["authentication_failure_close"].(bool); err != nil && !hears {
+		return "", brokenError{err}
+	}
+	return user, err
+}
+
+func credentials(mechanism, response string) (user, password string, err error) {
+	switch mechanism {
+	case "PLAIN":
+		if parts := strings.SplitN(response, "\x00", 3); len(parts) == 3 {
+			return parts[1], parts[2], nil
+		}
+	case "AMQPLAIN":
+		table, _ := wire.DecodeTable([]byte(response))
+		user, hasUser := argument.Text(table["LOGIN"])
+		if password, hasPassword := argument.Text(table["PASSWORD"]); hasUser && hasPassword {
+			return user, password, nil
+		}
+	default:
+		return "", "", commandInvalid.errorf("unknown authentication mechanism '%.32s': use PLAIN or AMQPLAIN", mechanism)
+	}
+	return "", "", accessRefused.errorf("login refused: the response is not in the form that %s takes", mechanism)
+}
+
+func (c *connection) tune() error {
+	tuned, err := exchangeMethods[*wire.ConnectionTuneOk](c, &wire.ConnectionTune{ChannelMax: channelMax, FrameMax: wire.MaxFrameMax, Heartbeat: heartbeatSeconds})
+	if err != nil {
+		return err
+	}
+	// A client that sets no limit of its own gets the server's.
+	frameMax := cmp.Or(tuned.FrameMax, wire.MaxFrameMax)
+	c.terms.channelMax, c.terms.heartbeat = cmp.Or(tuned.ChannelMax, channelMax), time.Duration(tuned.Heartbeat)*time.Second
+	if frameMax < wire.MinFrameMax || frameMax > wire.MaxFrameMax {
+		return notAllowed.errorf("negotiated frame_max = %d is not from %d to %d", frameMax, wire.MinFrameMax, wire.MaxFrameMax)
+	}
+	if c.terms.frameMax = int(frameMax); c.terms.channelMax > channelMax {
+		return notAllowed.errorf("negotiated channel_max = %d is higher than the maximum allowed value (%d)", tuned.ChannelMax, channelMax)
+	}
+	return nil
+}
+
+// refuse ends a connection whose handshake failed.
+func (c *connection) refuse(cause error) {
+	switch {
+	case isBroken(cause):
+		c.log(slog.LevelDebug, "handshake abandoned", cause)
+	case errors.Is(cause, errClosedByClient):
+		_ = c.sendNow(&wire.ConnectionCloseOk{})
+	default:
+		e := asException(cause)
+		if c.logClosing(e); c.sendNow(e.connectionClose()) == nil {
+			c.awaitCloseOk(time.Now().Add(closeTime))
+		}
+	}
+}

@@ -1,0 +1,151 @@
+// Package broker is the server without its protocols: vhosts, exchanges, queues,
+// users and policies over a stream store. Clients act through a [Session], which
+// checks permissions, so AMQP and HTTP enforce the same ones.
+//
+// Locks nest in this order: a dispatcher's burying, Broker.bulk, Broker.mu,
+// VHost.mu, Queue.mu, a dispatcher's mu, and then the store's. None is held while waiting
+// for an fsync.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/runnel/runnel/stream"
+)
+
+// Limits that bound memory, well above real use.
+const (
+	// MaxQueues counts a vhost's queues and streams together.
+	MaxQueues    = 500_000
+	MaxExchanges = 500_000
+	MaxBindings  = 1_000_000
+	// MaxGroups is for one stream.
+	MaxGroups = 10_000
+	// MaxMembers is the consumers of one group or ordinary queue. Joining and leaving take time in proportion.
+	MaxMembers = 10_000
+)
+
+// DefaultVHost is the vhost that a new server has.
+const DefaultVHost = "/"
+
+// Options configure a Broker.
+type Options struct {
+	Logger *slog.Logger
+	// DefaultUser and DefaultPassword make the first administrator of a new
+	// store. By default that is guest, with the password guest.
+	DefaultUser, DefaultPassword string
+}
+
+// Counters count messages since the broker was opened.
+type Counters struct {
+	Published, Confirmed, Delivered, Redelivered, Acked atomic.Int64
+	// Unroutable counts those that had no route when published, and
+	// UnroutableWhenDue those that had none at the end of their delay.
+	Unroutable, UnroutableWhenDue atomic.Int64
+	Retried, DeadLettered         atomic.Int64
+}
+
+// Broker is safe for concurrent use.
+type Broker struct {
+	Counters Counters
+	Scans    Turnstile
+
+	store  *stream.Store
+	logger *slog.Logger
+	logins logins
+
+	mu       sync.RWMutex
+	vhosts   map[string]*VHost
+	users    map[string]*User
+	sessions map[*Session]struct{}
+
+	// lastChange is the ticket of the latest change of topology or access.
+	lastChange atomic.Uint64
+	// replyBytes is the size of the direct replies that wait in memory.
+	replyBytes atomic.Int64
+
+	// bulk is held while a move or a large transaction is in memory. The store
+	// takes one write at a time anyway, so more of them would only use memory.
+	bulk sync.Mutex
+
+	// spawning keeps background work from starting once stop has been called.
+	spawning   sync.RWMutex
+	running    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open loads a broker from a store, or sets one up in an empty store.
+func Open(store *stream.Store, options Options) (*Broker, error) {
+	b := &Broker{
+		store: store, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), logins: newLogins(), Scans: newTurnstile(),
+		vhosts: map[string]*VHost{}, users: map[string]*User{}, sessions: map[*Session]struct{}{},
+	}
+	b.running, b.stop = context.WithCancel(context.Background())
+	found, err := b.load()
+	if err == nil && !found {
+		err = b.setUp(options)
+	}
+	if err != nil {
+		b.Stop()
+		return nil, fmt.Errorf("loading the topology: %w", err)
+	}
+	for _, v := range b.VHosts() {
+		for _, q := range v.Queues() {
+			q.start()
+		}
+	}
+	b.spawn(b.releaseDelayed)
+	return b, nil
+}
+
+func (b *Broker) setUp(options Options) error {
+	name := cmp.Or(options.DefaultUser, guest)
+	password, err := b.HashPassword(cmp.Or(options.DefaultPassword, guest))
+	if err != nil {
+		return err
+	}
+	everything, err := NewPermission(".*", ".*", ".*")
+	if err != nil {
+		return err
+	}
+	return b.change(&b.mu, func(c *change) error {
+		c.save(recordSetUp, nil)
+		b.addVHost(c, VHostDefinition{Name: DefaultVHost})
+		b.putUser(c, &User{Name: name, Password: password, Tags: []string{Administrator}, Permissions: map[string]*Permission{DefaultVHost: everything}})
+		return nil
+	})
+}
+
+// Stop ends background work and waits for it. Sessions may still be closed
+// afterwards, and their closing then deletes nothing: a stop is not a client leaving.
+func (b *Broker) Stop() {
+	b.spawning.Lock()
+	b.stop()
+	b.spawning.Unlock()
+	b.background.Wait()
+	for _, v := range b.VHosts() {
+		for _, q := range v.Queues() {
+			q.stop()
+		}
+	}
+}
+
+func (b *Broker) stopped() bool { return b.running.Err() != nil }
+
+// spawn runs work in the background, unless the broker has stopped. It never blocks for long.
+func (b *Broker) spawn(work func()) {
+	b.spawning.RLock()
+	defer b.spawning.RUnlock()
+	if !b.stopped() {
+		b.background.Go(work)
+	}
+}
+
+// Store is the store that the broker runs on.
+func (b *Broker) Store() *stream.Store { return b.store }

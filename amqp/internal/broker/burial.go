@@ -1,0 +1,134 @@
+package broker
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/stream"
+)
+
+// Why a message died.
+const (
+	rejectedReason      = "rejected"
+	retriesReason       = "retries"
+	expiredReason       = "expired"
+	overflowReason      = "maxlen"
+	deliveryLimitReason = "delivery_limit"
+)
+
+const (
+	// maxDying bounds the deaths of one pass, and maxBurialBytes the messages
+	// that are in memory to be moved.
+	maxDying       = 4096
+	maxBurialBytes = 1 << 20
+)
+
+// death is a message that is to leave its group or queue without an ack.
+type death struct {
+	Receipt
+	reason   string
+	failures int64
+}
+
+// deadLetter is a dead message, read back.
+type deadLetter struct {
+	death
+	envelope wire.Envelope
+	body     []byte
+	large    *stream.Body
+}
+
+// doom marks an offered message to die, unless enough are dying already.
+func (d *dispatcher) doom(receipt Receipt, reason string) bool {
+	if len(d.dying) >= maxDying {
+		return false
+	}
+	d.dying = append(d.dying, death{Receipt: receipt, reason: reason})
+	return true
+}
+
+// buryDying moves dead messages to where they go. Each leaves its group in the
+// batch that stores it there, so a crash neither loses nor doubles it.
+func (d *dispatcher) buryDying() {
+	d.burying.Lock()
+	defer d.burying.Unlock()
+	d.mu.Lock()
+	dying := d.dying
+	d.dying = nil
+	d.mu.Unlock()
+	if !d.rules.keepsDead() {
+		for _, each := range dying {
+			each.lane.Ack(each.offset, 1)
+		}
+		return
+	}
+	q := d.queue
+	publisher := q.vhost.newMover()
+	for len(dying) > 0 {
+		if err := d.burySome(publisher, &dying); err != nil {
+			// The rest stay unsettled, and so come back after a restart.
+			if !errors.Is(err, stream.ErrDeleted) {
+				q.vhost.broker.logger.Error("could not move dead messages", "vhost", q.vhost.name, "queue", q.Name, "error", err)
+			}
+			return
+		}
+	}
+}
+
+func (d *dispatcher) burySome(publisher *Publisher, dying *[]death) error {
+	b := d.queue.vhost.broker
+	b.bulk.Lock()
+	defer b.bulk.Unlock()
+	letters, err := readLetters(dying)
+	return errors.Join(err, d.buryLetters(publisher, letters))
+}
+
+// readLetters reads the first deaths, as far as they are of one lane and fit, and removes them from the list.
+func readLetters(dying *[]death) (letters []deadLetter, err error) {
+	l, size := (*dying)[0].lane, 0
+	var trimmed []int64
+	next := func() (int64, bool) {
+		if len(*dying) == 0 || (*dying)[0].lane != l || size >= maxBurialBytes {
+			return 0, false
+		}
+		return (*dying)[0].offset, true
+	}
+	err = l.Fetch(next, func(m *stream.Message) bool {
+		letter := deadLetter{death: (*dying)[0]}
+		if *dying = (*dying)[1:]; m == nil {
+			trimmed = append(trimmed, letter.offset)
+			return true
+		}
+		if letter.envelope, letter.body = bytes.Clone(m.Head), bytes.Clone(m.Body); m.Large() {
+			letter.large = m.OpenBody()
+		}
+		letters, size = append(letters, letter), size+len(m.Head)+m.BodySize()
+		return true
+	})
+	for _, offset := range trimmed {
+		l.Release(offset, 1) // the group counts it when it next looks
+	}
+	return letters, err
+}
+
+func (d *dispatcher) buryLetters(publisher *Publisher, letters []deadLetter) (err error) {
+	for index := range letters {
+		letter := &letters[index]
+		if letter.large != nil {
+			var unreadable error
+			letter.body, unreadable = letter.large.ReadAll()
+			err = errors.Join(err, unreadable)
+		}
+		if err == nil {
+			err = d.rules.bury(publisher, letter)
+		}
+		if err == nil {
+			publisher.batch.Settle(letter.lane.Group, letter.offset)
+			d.queue.vhost.broker.Counters.DeadLettered.Add(1)
+			err = publisher.endMove()
+		}
+	}
+	_, failure := publisher.Commit()
+	return errors.Join(err, failure)
+}

@@ -1,0 +1,121 @@
+package broker
+
+import (
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/stream"
+)
+
+const (
+	// UnroutableStream keeps the delayed messages that had no route when they
+	// were due, and the at-least-once dead letters that had none.
+	UnroutableStream = "runnel.unroutable"
+	unroutableAge    = "7D"
+	// maxReleaseBytes bounds the delayed messages that are in memory at once.
+	maxReleaseBytes = 1 << 20
+)
+
+// A delayed message is stored as
+//
+//	+-------+----------+----------+----------+------+
+//	| vhost | vhost ID | exchange | envelope | body |
+//	+-------+----------+----------+----------+------+
+//
+// with a varint length before each part but the body. The exchange is the one
+// that is to route it.
+func encodeDelayed(v *VHost, e *Exchange, envelope wire.Envelope) (head []byte) {
+	for _, part := range []string{v.name, v.id, e.Name, string(envelope)} {
+		head = append(binary.AppendUvarint(head, uint64(len(part))), part...)
+	}
+	return head
+}
+
+func decodeDelayed(value []byte) (vhost, id, exchange string, m *Message) {
+	var parts [4][]byte
+	for index := range parts {
+		length, lengthBytes := binary.Uvarint(value)
+		parts[index], value = value[lengthBytes:][:length], value[lengthBytes:][length:]
+	}
+	return string(parts[0]), string(parts[1]), string(parts[2]), &Message{Envelope: parts[3], Body: value}
+}
+
+// releaseDelayed routes delayed messages as they fall due, until the broker stops.
+func (b *Broker) releaseDelayed() {
+	added := make(chan struct{}, 1)
+	defer b.store.WatchSchedule(func() {
+		select {
+		case added <- struct{}{}:
+		default:
+		}
+	})()
+	for !b.stopped() {
+		due, next, err := b.store.Due(maxReleaseBytes)
+		if err = errors.Join(err, b.release(due)); err != nil {
+			b.logger.Error("could not route delayed messages", "error", err)
+		}
+		var alarm <-chan time.Time
+		switch {
+		case err != nil:
+			alarm = time.After(idleCheckInterval)
+		case !next.IsZero():
+			alarm = time.After(min(next.Sub(b.store.Now()), clockCheckInterval))
+		}
+		select {
+		case <-alarm:
+		case <-added:
+		case <-b.running.Done():
+		}
+	}
+}
+
+// release routes messages in one batch with their removal from the schedule.
+func (b *Broker) release(due []stream.Scheduled) (err error) {
+	if len(due) == 0 {
+		return nil
+	}
+	b.bulk.Lock()
+	defer b.bulk.Unlock()
+	p := (&VHost{broker: b}).newMover()
+	for _, entry := range due {
+		name, id, exchange, m := decodeDelayed(entry.Value)
+		if v, _ := b.VHost(name); v != nil && v.id == id {
+			p.vhost = v
+			if err = p.routeDue(exchange, m); err != nil {
+				break
+			}
+		}
+		p.batch.Unschedule(entry)
+		if err = p.endMove(); err != nil {
+			break
+		}
+	}
+	_, failure := p.Commit()
+	return errors.Join(err, failure)
+}
+
+func (p *Publisher) routeDue(exchange string, m *Message) error {
+	v := p.vhost
+	m.directions = argument.Directions{Copied: true}
+	e, _ := v.Exchange(exchange)
+	if p.router.route(v, e, m); p.router.routed() {
+		// Its publisher was confirmed long ago, so a full queue must not lose it either.
+		if fate, err := p.place(m); err != nil || fate != Refused {
+			return err
+		}
+	}
+	v.broker.Counters.UnroutableWhenDue.Add(1)
+	return p.keepUnroutable(m)
+}
+
+// keepUnroutable stores a message that has nowhere to go, and must not be lost.
+func (p *Publisher) keepUnroutable(m *Message) error {
+	q, err := p.vhost.streamOnDemand(UnroutableStream, wire.Table{"x-max-age": unroutableAge})
+	if err != nil {
+		return err
+	}
+	return p.placeIn(q, m)
+}

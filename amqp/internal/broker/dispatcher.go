@@ -1,0 +1,232 @@
+package broker
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/runnel/runnel/stream"
+)
+
+const (
+	// maxOutbox bounds what a member whose socket has stalled keeps from the others.
+	maxOutbox = 2048
+	// idleCheckInterval replaces clockCheckInterval while nobody consumes.
+	idleCheckInterval = time.Minute
+)
+
+// rules are what differs between a stream's group and an ordinary queue.
+type rules interface {
+	// lifetime is how long a message may wait, if that is limited.
+	lifetime(m *stream.Message) (_ time.Duration, limited bool)
+	// excess is how much more waits than may.
+	excess() (messages, bytes int64)
+	// fail deals with messages that were delivered and not acked, and returns those that die of it.
+	fail(first Receipt, count int64, outcome Outcome) []death
+	// keepsDead reports whether dead messages go anywhere, and bury sends one there.
+	keepsDead() bool
+	bury(p *Publisher, letter *deadLetter) error
+}
+
+// lane is a log that a dispatcher draws from, through its group.
+type lane struct {
+	*stream.Group
+	// seen is the end of the log at the last pass. Later messages have not had their chance yet.
+	seen int64
+}
+
+// dispatcher shares the messages of a group or an ordinary queue among its
+// members. It assigns only offsets: each member reads its own, on its owner's
+// goroutine. It has a goroutine only while there is work.
+type dispatcher struct {
+	queue *Queue
+	rules rules
+	// lanes are by falling priority.
+	lanes []*lane
+	// kicks counts the reasons to run since the goroutine last looked.
+	kicks atomic.Int64
+	// burying keeps dead letters in order.
+	burying sync.Mutex
+
+	mu sync.Mutex
+	// members are by falling priority, and turn is where the round robin resumes.
+	members []*member
+	turn    int
+	// singleActive gives everything to active.
+	singleActive bool
+	active       *member
+	// chained is set if an ack can free a message for another member.
+	chained bool
+	// held counts the messages that are with members, present or cancelled.
+	held    int64
+	dying   []death
+	err     error
+	alarm   *time.Timer
+	watches []func()
+}
+
+func (d *dispatcher) init(q *Queue, r rules, groups ...*stream.Group) {
+	d.queue, d.rules = q, r
+	for _, group := range slices.Backward(groups) {
+		d.lanes = append(d.lanes, &lane{Group: group, seen: group.Log().End()})
+	}
+}
+
+// watch makes new messages start the dispatcher, until unwatch.
+func (d *dispatcher) watch() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, l := range d.lanes {
+		d.watches = append(d.watches, l.Log().Watch(d.kick))
+	}
+}
+
+func (d *dispatcher) unwatch() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, stop := range d.watches {
+		stop()
+	}
+	if d.watches = nil; d.alarm != nil {
+		d.alarm.Stop()
+	}
+}
+
+// kick has the dispatcher look at everything again, soon. It never blocks.
+func (d *dispatcher) kick() {
+	if d.kicks.Add(1) > 1 {
+		return
+	}
+	d.queue.vhost.broker.spawn(func() {
+		for kicks := d.kicks.Load(); kicks > 0; kicks = d.kicks.Add(-kicks) {
+			d.catchUp()
+		}
+	})
+}
+
+// catchUp returns once nothing more can be assigned, expired or dropped.
+func (d *dispatcher) catchUp() {
+	b := d.queue.vhost.broker
+	for more, scanning := true, false; more && !b.stopped(); {
+		var dying bool
+		if more, dying = d.takePass(scanning); dying {
+			d.buryDying()
+		}
+		scanning = !dying && d.queue.IsStream()
+	}
+}
+
+// takePass defers all that it must undo, since a connection that calls it outlives a panic.
+func (d *dispatcher) takePass(scanning bool) (more, dying bool) {
+	if b := d.queue.vhost.broker; scanning && b.Scans.Enter(b.running.Done()) {
+		defer b.Scans.Leave()
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	more = d.pass()
+	return more, len(d.dying) > 0
+}
+
+// pass does a bounded share of the work, and reports whether there is more.
+func (d *dispatcher) pass() (more bool) {
+	// A group's next member may bring another filter, so none is applied meanwhile.
+	if d.err != nil || len(d.members) == 0 && d.queue.IsStream() {
+		return false
+	}
+	now := d.queue.vhost.broker.store.Now()
+	var due time.Time
+	// Once a lane is left with something, those below it may only lose what has expired.
+	assigning := len(d.members) > 0
+	for _, l := range d.lanes {
+		progress, expiry := d.offer(l, now, assigning)
+		assigning = assigning && progress == stream.CaughtUp
+		more = more || progress == stream.Yielded
+		due = earlier(earlier(due, expiry), l.NextDue())
+	}
+	if !more && d.err == nil {
+		d.dropExcess()
+	}
+	for _, m := range d.members {
+		m.notify()
+	}
+	d.setAlarm(due, now)
+	return more || len(d.dying) > 0
+}
+
+// offer assigns a lane's messages. If one is left that will expire, it says when.
+func (d *dispatcher) offer(l *lane, now time.Time, assigning bool) (progress stream.Progress, expiry time.Time) {
+	seen := l.seen
+	progress, err := l.Offer(func(m *stream.Message, as stream.Delivery) bool {
+		lifetime, limited := d.rules.lifetime(m)
+		expired := limited && now.Sub(m.Time()) >= lifetime
+		// A new message has one chance however short its TTL, which its fsync may have used up.
+		if assigning && (!expired || m.Offset >= seen) && d.assign(Receipt{l, m.Offset}, as) {
+			l.seen = max(l.seen, m.Offset+1)
+			return true
+		}
+		if expired {
+			return d.doom(Receipt{l, m.Offset}, expiredReason)
+		} else if limited {
+			expiry = m.Time().Add(lifetime)
+		}
+		return false
+	})
+	if progress == stream.Stopped && len(d.dying) == 0 {
+		l.seen = l.Log().End()
+	}
+	d.fail(err)
+	return progress, expiry
+}
+
+func (d *dispatcher) dropExcess() {
+	messages, bytes := d.rules.excess()
+	for _, l := range d.lanes {
+		if messages <= 0 && bytes <= 0 {
+			return
+		}
+		progress, err := l.Offer(func(m *stream.Message, _ stream.Delivery) bool {
+			if messages <= 0 && bytes <= 0 || !d.doom(Receipt{l, m.Offset}, overflowReason) {
+				return false
+			}
+			messages, bytes = messages-1, bytes-m.Size
+			return true
+		})
+		if d.fail(err); progress != stream.CaughtUp {
+			return
+		}
+	}
+}
+
+// fail ends every member with the error, if there is one.
+func (d *dispatcher) fail(err error) {
+	if err != nil && d.err == nil {
+		d.err = err
+		for _, m := range d.members {
+			m.options.Wake()
+		}
+	}
+}
+
+func (d *dispatcher) setAlarm(due, now time.Time) {
+	if due.IsZero() || d.watches == nil {
+		return // an alarm that is still set only causes one idle pass
+	}
+	wait := min(due.Sub(now), idleCheckInterval)
+	if len(d.members) > 0 {
+		wait = min(wait, clockCheckInterval)
+	}
+	if wait = max(wait, time.Millisecond); d.alarm == nil {
+		d.alarm = time.AfterFunc(wait, d.kick)
+	} else {
+		d.alarm.Reset(wait)
+	}
+}
+
+// earlier treats the zero time as never.
+func earlier(x, y time.Time) time.Time {
+	if x.IsZero() || !y.IsZero() && y.Before(x) {
+		return y
+	}
+	return x
+}

@@ -1,0 +1,207 @@
+package broker
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"strconv"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/stream"
+)
+
+// group is the members of a stream's group, and the rules for them.
+type group struct {
+	dispatcher
+	stored *stream.Group
+	// settings are nil until a member has joined. They change under both
+	// Queue.mu and the dispatcher's lock.
+	settings *argument.Group
+	// unjoined is set, under Queue.mu, from the group's making until its first member.
+	unjoined bool
+	// footprint is guarded by Queue.mu.
+	footprint int64
+}
+
+func (q *Queue) addGroup(stored *stream.Group) *group {
+	g := &group{stored: stored}
+	g.init(q, g, stored)
+	g.setFootprint(groupBytes + int64(len(stored.Settings())))
+	if q.groups == nil {
+		q.groups = map[string]*group{}
+	}
+	q.groups[stored.Name()] = g
+	return g
+}
+
+func (q *Queue) deadStreamName(group string) string { return q.Name + ".dead." + group }
+
+func (q *Queue) joinGroup(options *ConsumerOptions, reading argument.Reading) (Consumer, error) {
+	b, name := q.vhost.broker, reading.Group.Name
+	if err := cmp.Or(q.checkDeadStream(name), q.checkExclusive(options, reading.Group.SingleActive)); err != nil {
+		return nil, err
+	}
+	m := &member{options: options, priority: reading.Priority, timestamps: reading.Timestamps}
+	err := q.enrol(options, func() (err error) {
+		g := q.groups[name]
+		if g == nil {
+			if g, err = q.createGroup(name, reading.Start); err != nil {
+				return err
+			}
+		}
+		m.dispatcher, m.leave = &g.dispatcher, func() { g.leave(options) }
+		return g.join(m, reading)
+	})
+	b.store.Wait(stream.Ticket(b.lastChange.Load())) // a new group's position is promised from consume-ok
+	return m, err
+}
+
+func (q *Queue) checkDeadStream(group string) error {
+	name := q.deadStreamName(group)
+	if len(name) > wire.MaxShort {
+		return argument.RefuseGroup(group, fmt.Sprintf("use a name %d bytes shorter, so that <stream>.dead.<group> fits in %d", len(name)-wire.MaxShort, wire.MaxShort))
+	}
+	if dead, err := q.vhost.Queue(name); err == nil && !dead.IsStream() {
+		return argument.RefuseGroup(group, "an ordinary queue has the name of its dead stream, so use another name or delete '"+name+"'")
+	}
+	return nil
+}
+
+func (q *Queue) createGroup(name string, start argument.Position) (*group, error) {
+	if len(q.groups) >= MaxGroups {
+		return nil, argument.RefuseGroup(name, fmt.Sprintf("use one of the %d groups that the stream has, which is the limit", MaxGroups))
+	}
+	from, err := locate(q.logs[0], start)
+	if err = cmp.Or(err, q.vhost.checkRoom(groupBytes)); err != nil {
+		return nil, err
+	}
+	var c change
+	stored := q.logs[0].CreateGroup(&c.batch, name, from)
+	if err := q.vhost.broker.commit(&c); err != nil {
+		return nil, err
+	}
+	g := q.addGroup(stored)
+	g.unjoined = true
+	return g, nil
+}
+
+// join lets the first member choose the settings, and holds later ones to them.
+func (g *group) join(m *member, reading argument.Reading) error {
+	members, _ := g.population()
+	if members == 0 {
+		if err := g.configure(reading); err != nil {
+			return err
+		}
+	} else if name, description, differs := g.settings.Meanings.Difference(reading.Group.Meanings); differs {
+		return refusal.Invalid.Errorf("inequivalent arg '%s': %s; give what the connected members of group '%s' gave", name, description, g.stored.Name())
+	}
+	err := g.admit(m)
+	if err == nil && members == 0 {
+		g.unwatch() // the last to leave may not have got that far
+		g.watch()
+	}
+	return err
+}
+
+func (g *group) leave(options *ConsumerOptions) {
+	g.queue.mu.Lock()
+	if members, _ := g.population(); members == 0 {
+		g.unwatch()
+	}
+	g.queue.mu.Unlock()
+	g.queue.dismiss(options)
+}
+
+func (g *group) configure(reading argument.Reading) error {
+	q, settings := g.queue, reading.Group
+	footprint := groupBytes + argument.Footprint(settings.Arguments)
+	if err := q.vhost.checkRoom(footprint - g.footprint); err != nil {
+		return err
+	}
+	g.setFootprint(footprint)
+	options := stream.GroupOptions{Settings: settings.Arguments.Encode(), Selection: selection(reading.Filter), PauseForRetries: settings.SingleActive}
+	if settings.OrderBy != "" {
+		options.OrderKey = orderKey(settings.OrderBy)
+	}
+	if previous := g.stored.Settings(); !g.unjoined && !bytes.Equal(previous, options.Settings) {
+		q.vhost.broker.logger.Info("a group's filters or settings have changed", "vhost", q.vhost.name, "stream", q.Name,
+			"group", settings.Name, "from", wire.Headers(previous).Table(), "to", settings.Arguments)
+	}
+	g.unjoined = false
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.settings, g.singleActive, g.chained, g.err = settings, settings.SingleActive, settings.OrderBy != "", nil
+	return g.stored.Configure(options)
+}
+
+// orderKey hashes a header. Two values that collide are only ordered more than they need be.
+func orderKey(header string) func(head []byte) (uint64, bool) {
+	seed := maphash.MakeSeed()
+	return func(head []byte) (uint64, bool) {
+		field := wire.Envelope(head).Properties().Headers().Get(header)
+		if number, ok := field.Integer(); ok { // 7 and "7" are one value, whatever the width
+			var digits [20]byte
+			return maphash.Bytes(seed, strconv.AppendInt(digits[:0], number, 10)), true
+		}
+		return maphash.Bytes(seed, field.Data), field.Present()
+	}
+}
+
+func (*group) lifetime(*stream.Message) (time.Duration, bool) { return 0, false }
+func (*group) excess() (messages, bytes int64)                { return 0, 0 }
+func (*group) keepsDead() bool                                { return true }
+
+func (g *group) fail(first Receipt, count int64, outcome Outcome) (deaths []death) {
+	if outcome == Released {
+		g.stored.Release(first.offset, count)
+		return nil
+	}
+	for index, delays := range g.retryDelays(first.offset, count, outcome) {
+		receipt := first.Plus(int64(index))
+		switch failures := g.stored.Failures(receipt.offset) + 1; {
+		case outcome == Rejected:
+			deaths = append(deaths, death{receipt, rejectedReason, failures})
+		case failures > g.settings.MaxRetries:
+			deaths = append(deaths, death{receipt, retriesReason, failures})
+		case delays == nil:
+			g.stored.Retry(receipt.offset, 0)
+		default:
+			g.stored.Retry(receipt.offset, delays.After(failures))
+			g.queue.vhost.broker.Counters.Retried.Add(1)
+		}
+	}
+	return deaths
+}
+
+// retryDelays returns each message's delays, or nil where there is nothing to wait for.
+func (g *group) retryDelays(first, count int64, outcome Outcome) []argument.Delays {
+	all := make([]argument.Delays, count)
+	if outcome != Requeued {
+		return all
+	}
+	index := int64(0)
+	// What cannot be read is offered again at once, and its reader is told.
+	_ = g.stored.Fetch(func() (int64, bool) { return first + index, index < count }, func(m *stream.Message) bool {
+		if m != nil {
+			all[index] = argument.RetryDelays(wire.Envelope(m.Head).Properties().Headers(), g.settings.RetryDelays)
+		}
+		index++
+		return true
+	})
+	return all
+}
+
+func (g *group) bury(p *Publisher, letter *deadLetter) error {
+	dead, err := g.queue.vhost.streamOnDemand(g.queue.deadStreamName(g.stored.Name()), wire.Table{})
+	if err != nil {
+		return err
+	}
+	added := wire.Headers(nil).AppendInteger("x-original-offset", letter.offset).
+		AppendInteger(deliveryCountHeader, letter.failures).Append("x-dead-reason", letter.reason)
+	properties := letter.envelope.Properties().WithHeaders(added, argument.ProducerHeader, argument.SequenceHeader)
+	return p.placeIn(dead, &Message{Envelope: letter.envelope.WithProperties(properties), Body: letter.body})
+}

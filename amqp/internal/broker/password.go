@@ -1,0 +1,87 @@
+package broker
+
+import (
+	"crypto/md5"
+	"crypto/sha256"
+	"crypto/sha512"
+	"crypto/subtle"
+	"encoding/base64"
+	"hash"
+	"sync/atomic"
+
+	"golang.org/x/crypto/bcrypt"
+
+	"github.com/runnel/runnel/amqp/internal/refusal"
+)
+
+// Algorithm is how a password was hashed.
+type Algorithm string
+
+// Bcrypt hashes every password that is set here. The others are RabbitMQ's,
+// and come only with imported users: four bytes of salt, then the digest of the
+// salt and the password.
+const (
+	Bcrypt       Algorithm = "bcrypt"
+	RabbitSHA256 Algorithm = "rabbit_password_hashing_sha256"
+	RabbitSHA512 Algorithm = "rabbit_password_hashing_sha512"
+	RabbitMD5    Algorithm = "rabbit_password_hashing_md5"
+)
+
+const (
+	rabbitSaltBytes = 4
+	bcryptMaxBytes  = 72
+	// maxBcryptCost keeps an imported hash from making one login take minutes.
+	maxBcryptCost = 16
+)
+
+var rabbitDigests = map[Algorithm]func() hash.Hash{RabbitSHA256: sha256.New, RabbitSHA512: sha512.New, RabbitMD5: md5.New}
+
+// Password is a hashed password.
+type Password struct {
+	Algorithm Algorithm
+	Hash      []byte
+	// verified is a keyed digest of the password, once that has been seen, and
+	// refused that of the last wrong one: clients with an old password repeat it.
+	verified, refused atomic.Pointer[fingerprint]
+}
+
+// HashPassword hashes a new password.
+func (b *Broker) HashPassword(text string) (*Password, error) {
+	hashed, err := bcrypt.GenerateFromPassword(bcryptInput(text), bcrypt.DefaultCost)
+	password := &Password{Algorithm: Bcrypt, Hash: hashed}
+	password.verified.Store(b.logins.fingerprint(text))
+	return password, err
+}
+
+// ImportPassword checks the form of a hash that was made elsewhere.
+func ImportPassword(algorithm Algorithm, hashed []byte) (*Password, error) {
+	digest := rabbitDigests[algorithm]
+	if digest == nil && algorithm != Bcrypt {
+		return nil, refusal.Invalid.Errorf("unknown hashing algorithm '%s'; use %s or %s", algorithm, Bcrypt, RabbitSHA256)
+	}
+	cost, err := bcrypt.Cost(hashed)
+	if digest == nil && (err != nil || cost > maxBcryptCost) || digest != nil && len(hashed) != rabbitSaltBytes+digest().Size() {
+		return nil, refusal.Invalid.Errorf("the password hash is not one that %s makes", algorithm)
+	}
+	return &Password{Algorithm: algorithm, Hash: hashed}, nil
+}
+
+// bcryptInput digests a password that is too long for bcrypt.
+func bcryptInput(text string) []byte {
+	if len(text) <= bcryptMaxBytes {
+		return []byte(text)
+	}
+	sum := sha256.Sum256([]byte(text))
+	return base64.StdEncoding.AppendEncode(nil, sum[:])
+}
+
+func (p *Password) matches(text string) bool {
+	newDigest := rabbitDigests[p.Algorithm]
+	if newDigest == nil {
+		return bcrypt.CompareHashAndPassword(p.Hash, bcryptInput(text)) == nil
+	}
+	digest := newDigest()
+	digest.Write(p.Hash[:rabbitSaltBytes])
+	digest.Write([]byte(text))
+	return subtle.ConstantTimeCompare(digest.Sum(nil), p.Hash[rabbitSaltBytes:]) == 1
+}

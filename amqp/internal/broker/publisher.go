@@ -1,0 +1,282 @@
+package broker
+
+import (
+	"errors"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream"
+)
+
+const (
+	// MaxPropertiesBytes leaves room in the largest frame for the headers that the server adds.
+	MaxPropertiesBytes = 120 << 10
+	// maxBatchBytes is where a wide fanout is split over several commits.
+	maxBatchBytes    = 1 << 20
+	frugalBatchBytes = 64 << 10
+	// MaxAtomicBytes is the most that is written as one, counting each copy:
+	// a transaction, a dead letter, or a message whose delay has ended.
+	MaxAtomicBytes = 256 << 20
+)
+
+// Message is a message to publish.
+type Message struct {
+	Envelope wire.Envelope
+	// Body is copied, unless it is over stream.LargeBody: then it must stay as
+	// it is until the next Commit.
+	Body []byte
+
+	exchange   *Exchange
+	directions argument.Directions
+	// checked is set if directions has the delay of the exchange that it was published to.
+	checked bool
+}
+
+// Fate is what became of a published message.
+type Fate uint8
+
+// The fates.
+const (
+	// Accepted includes a message that is delayed, or a duplicate.
+	Accepted Fate = iota
+	Unroutable
+	// Refused means that a destination was full. Any others have it.
+	Refused
+)
+
+// Publisher gathers messages into one batch. It is not safe for concurrent use.
+type Publisher struct {
+	vhost   *VHost
+	session *Session // nil for the server's own moves
+	batch   stream.Batch
+	// splitBytes is the size at which the batch is committed early, and ticket the latest commit's.
+	splitBytes int
+	ticket     stream.Ticket
+	published  int64
+	// failure is that of any commit. It lasts, or the next ticket would vouch for what was lost.
+	failure error
+
+	// allowed is the last exchange that allowedUser was found to have the right to write to.
+	allowed     *Exchange
+	allowedUser *User
+
+	router router
+	fields wire.Fields
+	entry  stream.Entry
+	terms  []filter.Term
+}
+
+// NewPublisher returns a publisher with the session's rights.
+func (s *Session) NewPublisher() *Publisher {
+	return &Publisher{vhost: s.vhost, session: s, splitBytes: maxBatchBytes}
+}
+
+// newMover returns a publisher for messages that the server moves.
+func (v *VHost) newMover() *Publisher { return &Publisher{vhost: v, splitBytes: MaxAtomicBytes} }
+
+// Check refuses a message that may not be published.
+func (p *Publisher) Check(m *Message) (err error) {
+	if m.exchange, err = p.writableExchange(m.Envelope.Exchange()); err != nil {
+		return err
+	}
+	m.directions, m.checked = argument.Directions{}, true
+	properties := m.Envelope.Properties()
+	if user := p.allowedUser; properties.Has(wire.UserID) && string(properties.Get(wire.UserID)) != user.Name && !user.HasTag(Impersonator) {
+		return refusal.Invalid.Errorf("user_id property set to '%.64s' but authenticated user was '%s'", properties.Get(wire.UserID), user.Name)
+	}
+	if _, err := argument.Expiration(properties); err != nil || !properties.Has(wire.HeadersTable) {
+		return err
+	}
+	m.directions, err = argument.ReadDirections(properties.Headers(), m.exchange.settings.Delayed, p.vhost.broker.store.Now)
+	return err
+}
+
+func (p *Publisher) writableExchange(name []byte) (*Exchange, error) {
+	v, user := p.vhost, p.session.User()
+	v.mu.RLock()
+	e := v.exchanges[string(name)]
+	v.mu.RUnlock()
+	if e != nil && e == p.allowed && user == p.allowedUser {
+		return e, nil
+	}
+	switch err := p.session.require(Write, exchangeKind, string(name)); {
+	case err != nil:
+		return nil, err
+	case e == nil:
+		return nil, refusal.NotFound.Errorf("no %s", v.label(exchangeKind, string(name)))
+	case e.Internal:
+		return nil, refusal.Forbidden.Errorf("cannot publish to internal %s", v.label(exchangeKind, e.Name))
+	}
+	p.allowed, p.allowedUser = e, user
+	return e, nil
+}
+
+// Publish checks a message and adds it to the batch.
+func (p *Publisher) Publish(m *Message) (Fate, error) {
+	if err := p.Check(m); err != nil {
+		return Refused, err
+	}
+	return p.add(m)
+}
+
+func (p *Publisher) add(m *Message) (Fate, error) {
+	p.published++
+	if !m.directions.Due.IsZero() {
+		return Accepted, p.schedule(m, m.exchange, m.directions.Due)
+	}
+	if p.router.route(p.vhost, m.exchange, m); !p.router.routed() {
+		p.vhost.broker.Counters.Unroutable.Add(1)
+		return Unroutable, nil
+	}
+	if err := p.admitProducer(m); err != nil {
+		return Refused, err
+	}
+	return p.place(m)
+}
+
+func (p *Publisher) admitProducer(m *Message) error {
+	if len(m.directions.Producer) == 0 {
+		return nil
+	}
+	if len(p.router.delays) > 0 {
+		return argument.RefuseDelayedSequence(m.directions.Sequence)
+	}
+	for _, q := range p.router.queues {
+		if !q.IsStream() {
+			continue
+		}
+		if err := q.logs[0].AdmitProducer(m.directions.Producer); errors.Is(err, stream.ErrTooManyProducers) {
+			return refusal.Invalid.Errorf("invalid header '%s': %v; reuse a name of %s", argument.ProducerHeader, err, q.label())
+		} else if err != nil {
+			return q.explain(err)
+		}
+	}
+	return nil
+}
+
+// place adds a message to everything that the router has found.
+func (p *Publisher) place(m *Message) (fate Fate, err error) {
+	var overflowed []*Queue
+	var forStreams *stream.Entry
+	for _, q := range p.router.queues {
+		if q.IsStream() {
+			if forStreams == nil {
+				forStreams = p.streamEntry(m)
+			}
+			p.batch.Append(q.logs[0], forStreams)
+		} else if !p.enqueue(q, m) {
+			if fate = Refused; q.settings.Load().Overflow == argument.RejectPublishDLX {
+				overflowed = append(overflowed, q)
+			}
+		}
+		if err := p.splitIfLarge(); err != nil {
+			return Refused, err
+		}
+	}
+	for _, r := range p.router.repliers {
+		if !r.accept(m) {
+			fate = Refused
+		}
+	}
+	for _, each := range p.router.delays {
+		err = errors.Join(err, p.schedule(m, each.exchange, each.due))
+	}
+	for _, q := range overflowed { // last, since this routes anew
+		err = errors.Join(err, p.deadLetter(q, overflowReason, m.Envelope, m.Body))
+	}
+	return fate, err
+}
+
+// placeIn adds a message to one queue.
+func (p *Publisher) placeIn(q *Queue, m *Message) error {
+	p.router = router{queues: append(p.router.queues[:0], q)}
+	_, err := p.place(m)
+	return err
+}
+
+func (p *Publisher) streamEntry(m *Message) *stream.Entry {
+	head, properties := m.Envelope, m.Envelope.Properties()
+	p.terms = p.terms[:0]
+	if len(properties.Headers()) > 0 || properties.Has(wire.MessageID) {
+		p.terms = filter.AppendTerms(p.terms, p.fields.View(head))
+	}
+	// No filter or lookup may reveal what deliveries hide.
+	if m.directions.Copied || !m.checked && properties.Has(wire.HeadersTable) {
+		head = head.WithProperties(properties.WithHeaders(nil, wire.BlindCopyHeader, wire.OwnDeathsHeader))
+	}
+	p.entry = stream.Entry{
+		Head: head, Body: m.Body, Size: int64(len(properties) + len(m.Body)), Terms: p.terms,
+		Producer: m.directions.Producer, Sequence: m.directions.Sequence,
+	}
+	return &p.entry
+}
+
+func (p *Publisher) enqueue(q *Queue, m *Message) (accepted bool) {
+	entry := stream.Entry{Head: m.Envelope, Body: m.Body, Size: int64(len(m.Body))}
+	if !q.backlog.letIn(entry.Size) {
+		return false
+	}
+	var priority int64
+	if len(q.logs) > 1 {
+		priority = min(m.Envelope.Properties().Number(wire.Priority), int64(len(q.logs)-1))
+	}
+	p.batch.Append(q.logs[priority], &entry)
+	return true
+}
+
+// schedule stores a message for an exchange to route when it is due.
+func (p *Publisher) schedule(m *Message, e *Exchange, due time.Time) error {
+	spent := []string{argument.DelayLevelHeader, argument.DeliverAtHeader}
+	if e.settings.Delayed {
+		spent = append(spent, argument.DelayHeader)
+	}
+	envelope := m.Envelope.WithProperties(m.Envelope.Properties().WithHeaders(nil, spent...))
+	p.batch.Schedule(due, encodeDelayed(p.vhost, e, envelope), m.Body)
+	return p.splitIfLarge()
+}
+
+func (p *Publisher) splitIfLarge() error {
+	if p.batch.Bytes() < p.splitBytes {
+		return nil
+	}
+	_, err := p.Commit()
+	return err
+}
+
+// endMove commits a large batch between two moves, so that it need not be split within one.
+func (p *Publisher) endMove() (err error) {
+	if p.batch.Bytes() >= maxBatchBytes {
+		_, err = p.Commit()
+	}
+	return err
+}
+
+// Commit writes the batch. Once the ticket is synced, all that was ever given to the publisher is safe.
+func (p *Publisher) Commit() (stream.Ticket, error) {
+	ticket, err := p.vhost.broker.store.Commit(&p.batch)
+	p.ticket = max(p.ticket, ticket)
+	if p.published > 0 {
+		p.vhost.broker.Counters.Published.Add(p.published)
+		p.published = 0
+	}
+	p.entry = stream.Entry{} // it may hold a large body
+	if err != nil {
+		p.failure = err
+	}
+	return p.ticket, p.failure
+}
+
+// SetFrugal makes the publisher commit a wide fanout in smaller pieces, or stop doing so.
+func (p *Publisher) SetFrugal(frugal bool) {
+	if p.splitBytes = maxBatchBytes; frugal {
+		p.splitBytes = frugalBatchBytes
+	}
+}
+
+// Shrink gives up the buffers of a publisher that has committed.
+func (p *Publisher) Shrink() {
+	*p = Publisher{vhost: p.vhost, session: p.session, splitBytes: p.splitBytes, ticket: p.ticket, failure: p.failure}
+}

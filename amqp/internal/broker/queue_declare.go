@@ -1,0 +1,228 @@
+package broker
+
+import (
+	"cmp"
+	"crypto/rand"
+	"maps"
+	"strings"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/stream"
+)
+
+// Declared is the answer to a declare.
+type Declared struct {
+	Name    string
+	Created bool
+	QueueStats
+}
+
+// InspectQueue is a passive declare, which as in RabbitMQ 4.2 needs no permission.
+func (s *Session) InspectQueue(name string) (Declared, error) {
+	if s.vhost.hasReplier(name) {
+		return Declared{Name: name, QueueStats: QueueStats{Consumers: 1}}, nil
+	}
+	q, err := s.vhost.Queue(name)
+	if err != nil {
+		return Declared{}, err
+	}
+	if err := s.checkOwner(q); err != nil {
+		return Declared{}, err
+	}
+	return q.describe(false)
+}
+
+func (q *Queue) describe(created bool) (Declared, error) {
+	if created {
+		return Declared{Name: q.Name, Created: true}, nil
+	}
+	q.touch()
+	stats, err := q.settledStats()
+	return Declared{Name: q.Name, QueueStats: stats}, err
+}
+
+// DeclareQueue makes a queue or a stream, or checks that the one of its name
+// means the same. If the name is empty it makes one up.
+func (s *Session) DeclareQueue(d QueueDefinition) (Declared, error) {
+	if strings.HasPrefix(d.Name, ReplyQueue) {
+		return s.InspectQueue(d.Name)
+	}
+	v, serverNamed := s.vhost, d.Name == ""
+	if serverNamed {
+		d.Name = "amq.gen-" + rand.Text()
+	} else if strings.HasPrefix(d.Name, reservedPrefix) { // even if it exists, as in RabbitMQ
+		return Declared{}, errReservedName(queueKind, d.Name)
+	}
+	if err := s.requireToDeclare(d); err != nil {
+		return Declared{}, err
+	}
+	var q *Queue
+	var created bool
+	err := v.change(func(c *change) error {
+		if q = v.queues[d.Name]; q != nil && (q.Exclusive != d.Exclusive || s.checkOwner(q) != nil) {
+			return q.errLocked()
+		}
+		settings, err := v.checkQueue(&d, serverNamed)
+		if created = err == nil && q == nil; created {
+			s.own(v.addQueue(c, d, settings))
+			q = v.queues[d.Name]
+		}
+		return err
+	})
+	if err != nil {
+		return Declared{}, err
+	}
+	declared, err := q.describe(created)
+	if refusal.KindOf(err) == refusal.NotFound { // it was deleted just now, so this declare comes after that
+		return s.DeclareQueue(d)
+	}
+	return declared, err
+}
+
+func (s *Session) requireToDeclare(d QueueDefinition) error {
+	err := s.require(Configure, queueKind, d.Name)
+	if exchange, ok := argument.Text(d.Arguments["x-dead-letter-exchange"]); ok {
+		return cmp.Or(err, s.require(Read, queueKind, d.Name), s.require(Write, exchangeKind, exchange))
+	}
+	return err
+}
+
+func (s *Session) own(q *Queue) {
+	if !q.Exclusive {
+		return
+	}
+	if s.owned == nil {
+		s.owned = map[*Queue]struct{}{}
+	}
+	q.owner, s.owned[q] = s, struct{}{}
+}
+
+// checkQueue reports whether a declare can succeed. It changes nothing but the
+// definition, to which it may give the vhost's default type.
+func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (argument.Queue, error) {
+	_, typed := d.Arguments[argument.TypeArgument]
+	if fallback := v.definition.DefaultQueueType; !typed && fallback != "" && d.stored() && !d.AutoDelete && !serverNamed {
+		arguments := wire.Table{argument.TypeArgument: fallback}
+		maps.Copy(arguments, d.Arguments)
+		d.Arguments = arguments
+	}
+	settings, meanings, err := argument.ParseQueue(d.Arguments)
+	current := v.queues[d.Name]
+	switch {
+	case err != nil:
+	case current != nil:
+		_, held, _ := argument.ParseQueue(current.Arguments)
+		if current.Type() != settings.Type { // the cause of any other difference
+			held, meanings = argument.Meanings{argument.TypeArgument: held[argument.TypeArgument]}, argument.Meanings{argument.TypeArgument: meanings[argument.TypeArgument]}
+			return settings, v.checkEquivalent(queueKind, d.Name, held, meanings)
+		}
+		err = v.checkEquivalent(queueKind, d.Name, current.meanings(held), d.meanings(meanings))
+	case !serverNamed && strings.HasPrefix(d.Name, reservedPrefix):
+		err = errReservedName(queueKind, d.Name)
+	case len(v.queues) >= MaxQueues:
+		err = refusal.Invalid.Errorf("vhost '%s' has reached its limit of %d queues and streams", v.name, MaxQueues)
+	default:
+		err = cmp.Or(checkName(queueKind, d.Name), d.checkFlags(settings.Type, serverNamed), v.checkRoom(queueFootprint(d.Arguments, &settings)))
+	}
+	return settings, err
+}
+
+func (d *QueueDefinition) meanings(arguments argument.Meanings) argument.Meanings {
+	return withFlags(arguments, map[string]bool{"durable": d.stored(), "auto_delete": d.AutoDelete})
+}
+
+func (d *QueueDefinition) checkFlags(queueType argument.QueueType, serverNamed bool) error {
+	var property string
+	switch {
+	case queueType == argument.Classic:
+		return nil
+	case d.Exclusive:
+		property = "exclusive-owner"
+	case d.AutoDelete:
+		property = "auto-delete"
+	case !d.Durable:
+		property = "non-durable"
+	case serverNamed:
+		property = "server-named"
+	default:
+		return nil
+	}
+	return refusal.Invalid.Errorf("invalid property '%s': x-queue-type '%s' needs a name, and to be durable, not exclusive and not auto-delete", property, queueType)
+}
+
+func (v *VHost) addQueue(c *change, d QueueDefinition, settings argument.Queue) *Queue {
+	isStream := settings.Type == argument.Stream
+	options := stream.LogOptions{Async: settings.Async, Transient: !d.stored(), Consumed: !isStream, MinFilterBytes: settings.FilterBytes}
+	var logs []*stream.Log
+	var groups []*stream.Group
+	var ids []int64
+	for range settings.MaxPriority + 1 {
+		log := v.broker.store.CreateLog(&c.batch, options)
+		if logs, ids = append(logs, log), append(ids, int64(log.ID())); !isStream {
+			groups = append(groups, log.CreateGroup(&c.batch, "", 0))
+		}
+	}
+	if d.stored() {
+		c.save(recordQueue, wire.Table{
+			"vhost": v.name, "name": d.Name, "auto_delete": d.AutoDelete, "arguments": nested(d.Arguments), "logs": toArray(ids),
+		}, v.name, d.Name)
+	}
+	q := v.insertQueue(d, settings, logs, groups)
+	c.then(q.start)
+	return q
+}
+
+func (v *VHost) insertQueue(d QueueDefinition, settings argument.Queue, logs []*stream.Log, groups []*stream.Group) *Queue {
+	q := &Queue{QueueDefinition: d, vhost: v, declared: settings, logs: logs}
+	if q.choosePolicy(); !q.IsStream() {
+		q.backlog = newBacklog(q, groups)
+	} else {
+		for _, stored := range groups {
+			q.addGroup(stored)
+		}
+	}
+	v.queues[q.Name] = q
+	v.definitionBytes.Add(queueFootprint(d.Arguments, &settings))
+	return q
+}
+
+func (v *VHost) loadQueue(r record) error {
+	d := QueueDefinition{Name: field[string](r, "name"), Durable: true, AutoDelete: field[bool](r, "auto_delete"), Arguments: r.nested("arguments")}
+	settings, _, err := argument.ParseQueue(d.Arguments)
+	if err != nil {
+		return err
+	}
+	var logs []*stream.Log
+	var groups []*stream.Group
+	for _, id := range arrayField[int64](r, "logs") {
+		log := v.broker.store.Log(uint64(id))
+		if log == nil {
+			return v.broker.passOver(recordQueue, r, "its messages")
+		}
+		logs, groups = append(logs, log), append(groups, log.Groups()...)
+	}
+	if settings.Type != argument.Stream && len(groups) != len(logs) {
+		return v.broker.passOver(recordQueue, r, "its position")
+	}
+	v.insertQueue(d, settings, logs, groups)
+	return nil
+}
+
+// streamOnDemand finds a queue, or makes a stream of that name for the server's own use.
+func (v *VHost) streamOnDemand(name string, arguments wire.Table) (q *Queue, err error) {
+	if q, err = v.Queue(name); err == nil {
+		return q, nil
+	}
+	arguments[argument.TypeArgument] = string(argument.Stream)
+	// What is then written to it comes later in the same write-ahead log, so there is no need to wait.
+	err = v.broker.apply(&v.mu, v.ifAlive(func(c *change) error {
+		settings, _, err := argument.ParseQueue(arguments)
+		if q = v.queues[name]; q == nil && err == nil {
+			q = v.addQueue(c, QueueDefinition{Name: name, Durable: true, Arguments: arguments}, settings)
+		}
+		return err
+	}))
+	return q, err
+}

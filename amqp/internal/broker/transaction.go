@@ -1,0 +1,55 @@
+package broker
+
+import (
+	"math"
+
+	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/stream"
+)
+
+// recordOverheadBytes is about what the store adds to each copy of a message.
+const recordOverheadBytes = 16
+
+// Transact routes messages, and writes them in one batch with the acks that
+// settle, called before the commit, adds to it.
+func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate, _ stream.Ticket, err error) {
+	p := &Publisher{vhost: s.vhost, session: s, splitBytes: math.MaxInt}
+	// All that can be refused is, before anything is counted into a queue.
+	total := 0
+	for index := range messages {
+		m := &messages[index]
+		if err := p.Check(m); err != nil {
+			return nil, 0, err
+		}
+		p.router.route(p.vhost, m.exchange, m)
+		if total += (len(m.Envelope) + len(m.Body) + recordOverheadBytes) * max(1, len(p.router.queues)); total > MaxAtomicBytes {
+			return nil, 0, refusal.Invalid.Errorf("the transaction would write over %d MiB, counting each queue's copy: commit sooner", MaxAtomicBytes>>20)
+		}
+		if err := p.admitProducer(m); err != nil {
+			return nil, 0, err
+		}
+	}
+	if total > frugalBatchBytes {
+		s.broker.bulk.Lock()
+		defer s.broker.bulk.Unlock()
+	}
+	fates = make([]Fate, len(messages))
+	for index := range messages {
+		if fates[index], err = p.add(&messages[index]); err != nil {
+			return nil, 0, err
+		}
+	}
+	settle(&Acks{&p.batch})
+	ticket, err := p.Commit()
+	return fates, ticket, err
+}
+
+// Acks is the acks of a transaction.
+type Acks struct{ batch *stream.Batch }
+
+// Add makes the acks durable with the transaction. Their consumer's Settle must still follow it.
+func (a *Acks) Add(first Receipt, count int64) {
+	for index := int64(0); first.lane != nil && index < count; index++ {
+		a.batch.Settle(first.lane.Group, first.offset+index)
+	}
+}

@@ -1,0 +1,25 @@
+package broker
+
+import "runtime"
+
+// Turnstile keeps long scans, however many there are, to half of the cores.
+// A scan takes a turn for each share of its work after the first.
+type Turnstile chan struct{}
+
+func newTurnstile() Turnstile { return make(Turnstile, max(1, runtime.GOMAXPROCS(0)/2)) }
+
+// Enter waits for a turn, unless it can first receive from interrupt. Leave must follow true.
+func (t Turnstile) Enter(interrupt <-chan struct{}) bool {
+	select {
+	case t <- struct{}{}:
+		return true
+	case <-interrupt:
+		return false
+	}
+}
+
+// Leave ends a turn, and lets others run.
+func (t Turnstile) Leave() {
+	<-t
+	runtime.Gosched()
+}

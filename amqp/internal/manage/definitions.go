@@ -1,0 +1,145 @@
+package manage
+
+import (
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/broker"
+)
+
+// definitions is the file that RabbitMQ exports. That of one vhost has no access, and its items name no vhost.
+type definitions struct {
+	Product string `json:"product_name"`
+	Version string `json:"product_version"`
+	// RabbitVersion is whose format this is.
+	RabbitVersion string `json:"rabbit_version"`
+
+	Users       []userView           `json:"users,omitzero"`
+	VHosts      []vhostDefinition    `json:"vhosts,omitzero"`
+	Permissions []permissionView     `json:"permissions,omitzero"`
+	Policies    []policyView         `json:"policies"`
+	Queues      []queueDefinition    `json:"queues"`
+	Exchanges   []exchangeDefinition `json:"exchanges"`
+	Bindings    []bindingDefinition  `json:"bindings"`
+	// NeedNewPassword are the users whose hashes RabbitMQ cannot check.
+	NeedNewPassword []string `json:"users_needing_new_password,omitzero"`
+
+	// These have no meaning here, and are read only to say so.
+	TopicPermissions []foreignItem `json:"topic_permissions,omitzero"`
+	Parameters       []foreignItem `json:"parameters,omitzero"`
+	GlobalParameters []foreignItem `json:"global_parameters,omitzero"`
+}
+
+type foreignItem struct {
+	Name      string `json:"name"`
+	VHost     string `json:"vhost"`
+	Component string `json:"component"`
+	User      string `json:"user"`
+	Exchange  string `json:"exchange"`
+}
+
+// rabbitVersion is the release whose routes and files this package follows.
+const rabbitVersion = "4.2.0"
+
+// reserved reports whether a name is one that only a server gives.
+func reserved(name string) bool { return name == "" || strings.HasPrefix(name, "amq.") }
+
+func (r *request) exportDefinitions() error {
+	vhosts, err := r.vhosts()
+	if err != nil {
+		return err
+	}
+	d := definitions{
+		Product: product, Version: r.Version, RabbitVersion: rabbitVersion,
+		Policies: []policyView{}, Queues: []queueDefinition{}, Exchanges: []exchangeDefinition{}, Bindings: []bindingDefinition{},
+	}
+	if _, single := r.path["vhost"]; single {
+		d.addTopology(vhosts[0], "")
+		return r.reply(d)
+	}
+	users := r.Broker.Users()
+	d.Permissions, d.NeedNewPassword = describePermissions(users...), []string{}
+	for _, user := range users {
+		if d.Users = append(d.Users, describeUser(user)); user.Password != nil && user.Password.Algorithm == broker.Bcrypt {
+			d.NeedNewPassword = append(d.NeedNewPassword, user.Name)
+		}
+	}
+	for _, v := range vhosts {
+		d.VHosts = append(d.VHosts, defineVHost(v))
+		d.addTopology(v, v.Name())
+	}
+	return r.reply(d)
+}
+
+// addTopology leaves out what belongs to a connection or to the server, and so
+// any binding that would have a loose end.
+func (d *definitions) addTopology(v *broker.VHost, label string) {
+	for _, policy := range describePolicies(v) {
+		policy.VHost, policy.Definition = label, portable(policy.Definition, "")
+		d.Policies = append(d.Policies, policy)
+	}
+	queues, exchanges := map[string]bool{}, map[string]bool{}
+	for _, q := range v.Queues() {
+		if !q.Exclusive && !reserved(q.Name) {
+			d.Queues, queues[q.Name] = append(d.Queues, exportQueue(q, label)), true
+		}
+	}
+	for _, e := range v.Exchanges() {
+		if exchanges[e.Name] = true; !e.System() {
+			exchange := describeExchange(v, e).exchangeDefinition
+			exchange.VHost = label
+			d.Exchanges = append(d.Exchanges, exchange)
+		}
+	}
+	ends := map[string]map[string]bool{toQueue: queues, toExchange: exchanges}
+	for _, b := range defineBindings(v) {
+		if b.VHost = label; exchanges[b.Source] && ends[b.DestinationType][b.Destination] {
+			d.Bindings = append(d.Bindings, b)
+		}
+	}
+}
+
+func exportQueue(q *broker.Queue, label string) queueDefinition {
+	d := defineQueue(q)
+	d.VHost, d.Arguments, d.OwnArguments = label, portable(d.Arguments, "x-"), table{}
+	d.Arguments[argument.TypeArgument] = d.Type // whatever the default type is where it is imported
+	setAside := func(name string) {
+		d.OwnArguments[name] = d.Arguments[name]
+		delete(d.Arguments, name)
+	}
+	if q.IsStream() && d.Arguments["x-max-length"] != nil {
+		setAside("x-max-length")
+	}
+	if age, _ := d.Arguments["x-max-age"].(string); strings.HasSuffix(age, "ms") {
+		setAside("x-max-age")
+	}
+	return d
+}
+
+var numericSettings = []string{
+	"max-length", "max-length-bytes", "message-ttl", "expires", "max-priority", "delivery-limit",
+	"initial-cluster-size", "stream-max-segment-size-bytes", "stream-filter-size-bytes",
+}
+
+// portable respells, with the same meaning, the settings that are read more freely here than in RabbitMQ.
+func portable(settings table, prefix string) table {
+	respelled := table{}
+	maps.Copy(respelled, settings)
+	for _, name := range numericSettings {
+		if number, ok := argument.Integer(settings[prefix+name]); ok {
+			respelled[prefix+name] = number
+		}
+	}
+	age, _ := argument.Text(settings[prefix+"max-age"])
+	if interval, ok := argument.ParseInterval(age); ok && !isRabbitInterval(age) {
+		respelled[prefix+"max-age"] = interval.String()
+	}
+	return respelled
+}
+
+func isRabbitInterval(text string) bool {
+	_, err := strconv.ParseUint(text[:len(text)-1], 10, 64)
+	return err == nil && strings.ContainsAny(text[len(text)-1:], "YMDhms")
+}

@@ -1,0 +1,97 @@
+package manage
+
+import (
+	"cmp"
+
+	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/route"
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+// exchangeDefinition is an exchange as it is declared and exported.
+type exchangeDefinition struct {
+	Name       string `json:"name"`
+	VHost      string `json:"vhost,omitempty"`
+	Type       string `json:"type"`
+	Durable    flag   `json:"durable"`
+	AutoDelete flag   `json:"auto_delete"`
+	Internal   flag   `json:"internal"`
+	Arguments  table  `json:"arguments"`
+}
+
+func (d exchangeDefinition) parse() broker.ExchangeDefinition {
+	return broker.ExchangeDefinition{
+		Name: d.Name, Type: cmp.Or(d.Type, route.Direct),
+		Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Internal: bool(d.Internal), Arguments: wire.Table(d.Arguments),
+	}
+}
+
+type exchangeView struct {
+	exchangeDefinition
+	Policy *string `json:"policy,omitempty"`
+}
+
+func describeExchange(v *broker.VHost, e *broker.Exchange) exchangeView {
+	return exchangeView{
+		exchangeDefinition{e.Name, v.Name(), e.Type, flag(e.Durable), flag(e.AutoDelete), flag(e.Internal), table(e.Arguments)},
+		policyName(e.Policy()),
+	}
+}
+
+// exchangeName reads a name in a path, where the default exchange is amq.default.
+func exchangeName(segment string) string {
+	if segment == "amq.default" {
+		return ""
+	}
+	return segment
+}
+
+func (r *request) listExchanges() error {
+	all, err := gather(r, func(v *broker.VHost) (views []exchangeView) {
+		for _, e := range v.Exchanges() {
+			views = append(views, describeExchange(v, e))
+		}
+		return views
+	})
+	if err != nil {
+		return err
+	}
+	return list(r, all, func(e exchangeView) string { return e.Name })
+}
+
+func (r *request) getExchange() error {
+	v, err := r.vhost()
+	if err != nil {
+		return err
+	}
+	e, err := v.Exchange(exchangeName(r.path["name"]))
+	if err != nil {
+		return err
+	}
+	return r.show(describeExchange(v, e))
+}
+
+func (r *request) putExchange() error {
+	session, err := r.session()
+	if err != nil {
+		return err
+	}
+	var body exchangeDefinition
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	body.Name = exchangeName(r.path["name"])
+	return r.changed(session.DeclareExchange(body.parse()))
+}
+
+func (r *request) deleteExchange() error {
+	name := exchangeName(r.path["name"])
+	session, err := r.session()
+	if err == nil {
+		_, err = session.VHost().Exchange(name) // over AMQP, deleting nothing succeeds
+	}
+	if err == nil {
+		err = session.DeleteExchange(name, r.URL.Query().Get("if-unused") == "true")
+	}
+	return r.done(err)
+}

@@ -1,0 +1,87 @@
+// Package manage serves the HTTP address: RabbitMQ's management routes, the
+// stream routes, metrics and the page. routes.go lists them all, each with who
+// may use it, and docs/http.md describes them.
+package manage
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/broker"
+)
+
+// Options configure the handler.
+type Options struct {
+	Broker *broker.Broker
+	Logger *slog.Logger
+	// Version is the server's.
+	Version string
+	// StreamMetrics adds metrics that are labelled by stream, queue and group.
+	StreamMetrics bool
+	// MaxMessageBytes is the largest body that may be published.
+	MaxMessageBytes int64
+	// BufferedBytes reports how much of the memory limit is in use.
+	BufferedBytes func() int64
+}
+
+type server struct {
+	Options
+	// node is the name that RabbitMQ's scripts expect everything to have.
+	node    string
+	started time.Time
+	routes  []endpoint
+	metrics http.Handler
+	rates   rateMeter
+	// uploads admits the requests that may have a large body.
+	uploads broker.Turnstile
+}
+
+// New returns the handler of every route. It starts no goroutine.
+func New(options Options) http.Handler {
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	host, _ := os.Hostname() // it is only a label
+	s := &server{
+		Options: options, node: "runnel@" + cmp.Or(host, "localhost"), started: time.Now(),
+		routes: routes(), uploads: make(broker.Turnstile, maxUploads),
+	}
+	s.metrics = s.newMetrics()
+	s.rates.begin(s.started)
+	return s
+}
+
+// safetyHeaders keep a browser from running, framing or caching what it should not.
+var safetyHeaders = map[string]string{
+	"Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+	"Cross-Origin-Resource-Policy": "same-origin",
+	"X-Content-Type-Options":       "nosniff",
+	"X-Frame-Options":              "DENY",
+	"Referrer-Policy":              "same-origin",
+	"Cache-Control":                "no-store",
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, incoming *http.Request) {
+	for name, value := range safetyHeaders {
+		w.Header().Set(name, value)
+	}
+	r := s.newRequest(w, incoming)
+	r.finish(r.serve())
+}
+
+// serve asks for a login even where there is no route, so that a stranger learns nothing.
+func (r *request) serve() error {
+	found, missing := r.findRoute()
+	if missing == nil && found.audience.public {
+		return found.handle(r)
+	}
+	if err := r.login(); err != nil || missing != nil {
+		return cmp.Or(err, missing)
+	}
+	if err := found.audience.admit(r.user); err != nil {
+		return err
+	}
+	return found.handle(r)
+}

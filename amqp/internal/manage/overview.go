@@ -1,0 +1,179 @@
+package manage
+
+import (
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/route"
+)
+
+const product = "Runnel"
+
+var exchangeTypes = []string{route.Direct, route.Fanout, route.Headers, route.Topic, argument.DelayedExchange}
+
+type overview struct {
+	Product           string         `json:"product_name"`
+	Version           string         `json:"product_version"`
+	RabbitVersion     string         `json:"rabbitmq_version"`
+	ManagementVersion string         `json:"management_version"`
+	Cluster           string         `json:"cluster_name"`
+	Node              string         `json:"node"`
+	ExchangeTypes     []exchangeType `json:"exchange_types"`
+	Objects           objectTotals   `json:"object_totals"`
+	Queues            queueTotals    `json:"queue_totals"`
+	Stats             overviewStats  `json:"message_stats"`
+}
+
+type exchangeType struct {
+	Name    string `json:"name"`
+	Enabled bool   `json:"enabled"`
+}
+
+type objectTotals struct {
+	Connections int `json:"connections"`
+	Channels    int `json:"channels"`
+	Consumers   int `json:"consumers"`
+	Exchanges   int `json:"exchanges"`
+	// Queues includes Streams.
+	Queues  int `json:"queues"`
+	Streams int `json:"streams"`
+}
+
+type queueTotals struct {
+	messageTotals
+	Bytes int64 `json:"message_bytes"`
+}
+
+// overviewStats has more than the three counts only for a monitor, as the rest are not kept by vhost.
+type overviewStats struct {
+	messageStats
+	Confirmed   *int64 `json:"confirm,omitempty"`
+	Redelivered *int64 `json:"redeliver,omitempty"`
+	Unroutable  *int64 `json:"drop_unroutable,omitempty"`
+	PublishRate *rate  `json:"publish_details,omitempty"`
+	DeliverRate *rate  `json:"deliver_get_details,omitempty"`
+	AckRate     *rate  `json:"ack_details,omitempty"`
+}
+
+type rate struct {
+	PerSecond float64 `json:"rate"`
+}
+
+func (r *request) getOverview() error {
+	view := overview{
+		Product: product, Version: r.Version, RabbitVersion: rabbitVersion, ManagementVersion: rabbitVersion, Cluster: r.node, Node: r.node,
+	}
+	for _, name := range exchangeTypes {
+		view.ExchangeTypes = append(view.ExchangeTypes, exchangeType{name, true})
+	}
+	for _, v := range r.listedVHosts() {
+		view.Objects.Exchanges += len(v.Exchanges())
+		for _, q := range v.Queues() {
+			stats, _ := q.Stats() // what cannot be read counts for nothing
+			view.Queues.add(stats)
+			view.Stats.add(stats)
+			view.Queues.Bytes += stats.Bytes
+			view.Objects.Consumers += stats.Consumers
+			if view.Objects.Queues++; q.IsStream() {
+				view.Objects.Streams++
+			}
+		}
+	}
+	connections, err := r.connections()
+	if err != nil {
+		return err
+	}
+	for _, c := range connections {
+		view.Objects.Connections++
+		view.Objects.Channels += len(c.Channels)
+	}
+	if monitors.includes(r.user) {
+		view.Stats = r.serverStats()
+	}
+	return r.show(view)
+}
+
+func (s *server) serverStats() overviewStats {
+	counters := &s.Broker.Counters
+	now := sample{time.Now(), messageStats{counters.Published.Load(), counters.Delivered.Load(), counters.Acked.Load()}}
+	before := s.rates.baseline(now)
+	perSecond := func(count int64) *rate {
+		return &rate{float64(count) / max(now.at.Sub(before.at), time.Second).Seconds()}
+	}
+	return overviewStats{
+		messageStats: now.messageStats,
+		Confirmed:    new(counters.Confirmed.Load()), Redelivered: new(counters.Redelivered.Load()), Unroutable: new(counters.Unroutable.Load()),
+		PublishRate: perSecond(now.Published - before.Published), DeliverRate: perSecond(now.Delivered - before.Delivered),
+		AckRate: perSecond(now.Acked - before.Acked),
+	}
+}
+
+// rateWindow is the least time between two samples.
+const rateWindow = 5 * time.Second
+
+type sample struct {
+	at time.Time
+	messageStats
+}
+
+// rateMeter samples only when it is asked, so a rate is the mean since an
+// earlier request, and a server that nobody watches pays nothing.
+type rateMeter struct {
+	mu           sync.Mutex
+	older, newer sample
+}
+
+func (m *rateMeter) begin(at time.Time) { m.older.at, m.newer.at = at, at }
+
+// baseline returns the sample to measure from.
+func (m *rateMeter) baseline(now sample) sample {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if now.at.Sub(m.newer.at) >= rateWindow {
+		m.older, m.newer = m.newer, now
+	}
+	return m.older
+}
+
+func (r *request) getClusterName() error { return r.reply(map[string]string{"name": r.node}) }
+
+type nodeView struct {
+	Name          string `json:"name"`
+	Type          string `json:"type"`
+	Running       bool   `json:"running"`
+	Uptime        int64  `json:"uptime"`
+	Processors    int    `json:"processors"`
+	Partitions    words  `json:"partitions"`
+	Memory        uint64 `json:"mem_used"`
+	MemoryAlarm   bool   `json:"mem_alarm"`
+	DiskUsed      int64  `json:"disk_used"`
+	DiskFree      int64  `json:"disk_free"`
+	DiskFreeLimit int64  `json:"disk_free_limit"`
+	DiskAlarm     bool   `json:"disk_free_alarm"`
+}
+
+func (s *server) describeNode() nodeView {
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	store := s.Broker.Store()
+	disk := store.Metrics()
+	return nodeView{
+		Name: s.node, Type: "disc", Running: true, Uptime: time.Since(s.started).Milliseconds(), Processors: runtime.GOMAXPROCS(0),
+		Memory: memory.Sys - memory.HeapReleased, DiskUsed: disk.DiskBytes, DiskFree: disk.DiskFreeBytes, DiskFreeLimit: disk.DiskFreeLimit,
+		DiskAlarm: store.Health().LowDisk,
+	}
+}
+
+func (r *request) listNodes() error {
+	return list(r, []nodeView{r.describeNode()}, func(n nodeView) string { return n.Name })
+}
+
+func (r *request) getNode() error {
+	if r.path["name"] != r.node {
+		return refusal.NotFound.Errorf("no node '%s'; the only one is '%s'", r.path["name"], r.node)
+	}
+	return r.show(r.describeNode())
+}

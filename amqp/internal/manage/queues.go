@@ -1,0 +1,164 @@
+package manage
+
+import (
+	"maps"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+// queueDefinition is a queue as it is declared and exported.
+type queueDefinition struct {
+	Name       string `json:"name"`
+	VHost      string `json:"vhost,omitempty"`
+	Type       string `json:"type"`
+	Durable    flag   `json:"durable"`
+	AutoDelete flag   `json:"auto_delete"`
+	Arguments  table  `json:"arguments"`
+	// OwnArguments are, in an export, those that RabbitMQ would refuse.
+	OwnArguments table `json:"runnel_arguments,omitempty"`
+}
+
+func defineQueue(q *broker.Queue) queueDefinition {
+	return queueDefinition{
+		Name: q.Name, VHost: q.VHost().Name(), Type: string(q.Type()),
+		Durable: flag(q.Durable), AutoDelete: flag(q.AutoDelete), Arguments: table(q.Arguments),
+	}
+}
+
+func (d queueDefinition) parse() broker.QueueDefinition {
+	arguments := wire.Table{}
+	if d.Type != "" && d.Type != string(argument.Classic) {
+		arguments[argument.TypeArgument] = d.Type
+	}
+	maps.Copy(arguments, d.Arguments)
+	maps.Copy(arguments, d.OwnArguments)
+	return broker.QueueDefinition{Name: d.Name, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Arguments: arguments}
+}
+
+type queueView struct {
+	queueDefinition
+	Node             string  `json:"node"`
+	State            string  `json:"state"`
+	Exclusive        bool    `json:"exclusive"`
+	Policy           *string `json:"policy"`
+	PolicyDefinition table   `json:"effective_policy_definition"`
+	Consumers        int     `json:"consumers"`
+	messageTotals
+	Bytes      int64        `json:"message_bytes"`
+	ReadyBytes int64        `json:"message_bytes_ready"`
+	Stats      messageStats `json:"message_stats"`
+	// ConsumerDetails is only for a queue that is asked for by name.
+	ConsumerDetails []consumerView `json:"consumer_details,omitzero"`
+}
+
+type messageTotals struct {
+	Messages int64 `json:"messages"`
+	Ready    int64 `json:"messages_ready"`
+	Unacked  int64 `json:"messages_unacknowledged"`
+}
+
+func (t *messageTotals) add(stats broker.QueueStats) {
+	t.Messages, t.Ready, t.Unacked = t.Messages+stats.Ready+stats.Unacked, t.Ready+stats.Ready, t.Unacked+stats.Unacked
+}
+
+type messageStats struct {
+	Published int64 `json:"publish"`
+	Delivered int64 `json:"deliver_get"`
+	Acked     int64 `json:"ack"`
+}
+
+func (m *messageStats) add(stats broker.QueueStats) {
+	m.Published, m.Delivered, m.Acked = m.Published+stats.Published, m.Delivered+stats.Delivered, m.Acked+stats.Acked
+}
+
+func (s *server) describeQueue(q *broker.Queue) queueView {
+	stats, err := q.Stats()
+	view := queueView{
+		queueDefinition: defineQueue(q), Node: s.node, State: stateAfter(err), Exclusive: q.Exclusive,
+		Consumers: stats.Consumers, Bytes: stats.Bytes, ReadyBytes: stats.Bytes,
+	}
+	view.add(stats)
+	view.Stats.add(stats)
+	if policy := q.Policy(); policy != nil {
+		view.Policy, view.PolicyDefinition = &policy.Name, table(policy.Definition)
+	}
+	return view
+}
+
+// stateAfter shows a queue that cannot be read in a list, rather than fail the list.
+func stateAfter(err error) string {
+	switch {
+	case err == nil:
+		return "running"
+	case refusal.KindOf(err) == refusal.NotFound:
+		return "terminated"
+	}
+	return "damaged"
+}
+
+func queueName(q *broker.Queue) string { return q.Name }
+
+func (r *request) listQueues() error {
+	queues, err := gather(r, (*broker.VHost).Queues)
+	if err != nil {
+		return err
+	}
+	return listing[*broker.Queue, queueView]{items: queues, name: queueName, describe: r.describeQueue}.answer(r)
+}
+
+func (r *request) queue() (*broker.Queue, error) {
+	v, err := r.vhost()
+	if err != nil {
+		return nil, err
+	}
+	return v.Queue(r.path["name"])
+}
+
+func (r *request) getQueue() error {
+	q, err := r.queue()
+	if err != nil {
+		return err
+	}
+	view := r.describeQueue(q)
+	view.ConsumerDetails = r.describeConsumers(q)
+	return r.show(view)
+}
+
+func (r *request) putQueue() error {
+	session, err := r.session()
+	if err != nil {
+		return err
+	}
+	var body queueDefinition
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	if body.Name = r.path["name"]; body.Name == "" {
+		return refusal.Invalid.Errorf("a queue needs a name")
+	}
+	declared, err := session.DeclareQueue(body.parse())
+	return r.changed(declared.Created, err)
+}
+
+func (r *request) deleteQueue() error {
+	session, err := r.session()
+	if err == nil {
+		_, err = r.queue() // over AMQP, deleting nothing succeeds
+	}
+	if err == nil {
+		query := r.URL.Query()
+		_, err = session.DeleteQueue(r.path["name"], broker.Conditions{IfUnused: query.Get("if-unused") == "true", IfEmpty: query.Get("if-empty") == "true"})
+	}
+	return r.done(err)
+}
+
+func (r *request) purgeQueue() error {
+	session, err := r.session()
+	if err == nil {
+		_, err = session.Purge(r.path["name"])
+	}
+	return r.done(err)
+}

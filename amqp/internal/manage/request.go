@@ -1,0 +1,170 @@
+package manage
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/refusal"
+)
+
+const (
+	// maxStall is how long a client may send or take nothing before it is dropped.
+	maxStall = time.Minute
+	// heldBytes of a response are held back, so that an early failure still gets its own status.
+	heldBytes = 32 << 10
+	// maxBodyBytes bounds the body of every request but a publish and an import.
+	maxBodyBytes = 256 << 10
+	// maxUploads is how many larger bodies may be in memory at once.
+	maxUploads = 2
+)
+
+// request is one request being served.
+type request struct {
+	*server
+	*http.Request
+	user *broker.User
+	// path holds the route's wildcards.
+	path map[string]string
+
+	response response
+	// out remembers its first error, so that only the last write needs checking.
+	out       *bufio.Writer
+	uploading bool
+}
+
+func (s *server) newRequest(w http.ResponseWriter, incoming *http.Request) *request {
+	r := &request{server: s, Request: incoming, response: response{ResponseWriter: w, control: http.NewResponseController(w)}}
+	r.out = bufio.NewWriterSize(&r.response, heldBytes)
+	w.Header().Set("Content-Type", "application/json")
+	return r
+}
+
+// response gives each write a deadline of its own, as a whole response may rightly take hours.
+type response struct {
+	http.ResponseWriter
+	control *http.ResponseController
+	// begun is set once the status has gone, and broken once a write has failed.
+	begun, broken bool
+}
+
+func (w *response) Write(data []byte) (int, error) {
+	w.setDeadline(time.Now().Add(maxStall))
+	defer w.setDeadline(time.Time{}) // HTTP/2 would enforce it between writes too, as during a long scan
+	written, err := w.ResponseWriter.Write(data)
+	w.begun, w.broken = true, err != nil
+	return written, err
+}
+
+func (w *response) setDeadline(at time.Time) {
+	_ = w.control.SetWriteDeadline(at) // not every writer has deadlines
+}
+
+// finish sends what is held back, or else the error.
+func (r *request) finish(err error) {
+	defer func() { r.response.setDeadline(time.Now().Add(maxStall)) }() // for what net/http still holds
+	if r.uploading {
+		r.uploads.Leave()
+	}
+	if err == nil {
+		_ = r.out.Flush() // nobody is left to tell
+		return
+	}
+	p := explain(err)
+	if p.status == http.StatusInternalServerError && !r.response.broken && r.Context().Err() == nil {
+		r.Logger.Error("a request failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", err)
+	}
+	if r.response.begun {
+		panic(http.ErrAbortHandler) // cuts the connection, so that a part cannot pass for the whole
+	}
+	header := r.response.Header()
+	header.Set("Content-Type", "application/json")
+	if header.Del("Content-Disposition"); p.header[0] != "" {
+		header.Set(p.header[0], p.header[1])
+	}
+	r.response.WriteHeader(p.status)
+	_ = json.NewEncoder(&r.response).Encode(p) // nobody is left to tell
+}
+
+// write adds JSON punctuation to the response.
+func (r *request) write(text string) { _, _ = r.out.WriteString(text) }
+
+// reply adds a JSON value to the response.
+func (r *request) reply(value any) error {
+	encoded, err := json.Marshal(value)
+	if err == nil {
+		_, err = r.out.Write(encoded)
+	}
+	return err
+}
+
+// changed answers a PUT.
+func (r *request) changed(created bool, err error) error {
+	if err == nil && created {
+		r.response.WriteHeader(http.StatusCreated)
+		return nil
+	}
+	return r.done(err)
+}
+
+// done answers with no content.
+func (r *request) done(err error) error {
+	if err == nil {
+		r.response.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+// decode reads a JSON body. An empty one is an empty object.
+func (r *request) decode(into any) error { return r.decodeUpTo(maxBodyBytes, into) }
+
+func (r *request) decodeUpTo(limit int64, into any) error {
+	if limit > maxBodyBytes && (r.ContentLength < 0 || r.ContentLength > maxBodyBytes) {
+		if r.uploading = r.uploads.Enter(r.Context().Done()); !r.uploading {
+			return r.Context().Err()
+		}
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(r.response.ResponseWriter, upload{r.Body, r.response.control}, limit))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return &problem{status: http.StatusRequestEntityTooLarge, Code: "too_large", Reason: fmt.Sprintf("the body may have at most %d bytes", limit)}
+	} else if err != nil {
+		return refusal.Invalid.Errorf("the body could not be read: %v", err)
+	}
+	_ = r.response.control.SetReadDeadline(time.Time{})
+	if body = bytes.TrimPrefix(body, []byte("\uFEFF")); len(bytes.TrimSpace(body)) == 0 {
+		return nil
+	}
+	return explainJSON(body, json.Unmarshal(body, into))
+}
+
+// upload gives each read a deadline of its own.
+type upload struct {
+	io.ReadCloser
+	control *http.ResponseController
+}
+
+func (u upload) Read(into []byte) (int, error) {
+	_ = u.control.SetReadDeadline(time.Now().Add(maxStall))
+	return u.ReadCloser.Read(into)
+}
+
+var jsonKinds = map[reflect.Kind]string{reflect.String: "text", reflect.Slice: "an array", reflect.Struct: "an object", reflect.Map: "an object"}
+
+func explainJSON(body []byte, err error) error {
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return refusal.Invalid.Errorf("the body is not JSON: line %d: %v", 1+bytes.Count(body[:syntax.Offset], []byte("\n")), err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
+		return refusal.Invalid.Errorf("invalid field '%s': received a JSON %s; use %s", mismatch.Field, mismatch.Value, jsonKinds[mismatch.Type.Kind()])
+	} else if ok {
+		return refusal.Invalid.Errorf("the body must be a JSON object, not a JSON %s", mismatch.Value)
+	}
+	return err
+}

@@ -1,0 +1,158 @@
+package manage
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+type endpoint struct {
+	// pattern is a method and a path, in which {name} stands for any one segment.
+	pattern  string
+	audience audience
+	handle   func(*request) error
+}
+
+// routes lists everything that is served. The first that matches is taken.
+func routes() []endpoint {
+	return []endpoint{
+		{"GET /", anyone, (*request).getPage},
+		{"GET /page/{file}", anyone, (*request).getPage},
+		{"GET /healthz", anyone, (*request).getHealth},
+		{"GET /metrics", monitors, (*request).getMetrics},
+
+		{"GET /api/whoami", managers, (*request).getSelf},
+		{"GET /api/overview", managers, (*request).getOverview},
+		{"GET /api/cluster-name", managers, (*request).getClusterName},
+		{"GET /api/nodes", monitors, (*request).listNodes},
+		{"GET /api/nodes/{name}", monitors, (*request).getNode},
+		{"GET /api/health/checks/{check}", managers, (*request).checkHealth},
+		{"GET /api/aliveness-test/{vhost}", managers, (*request).checkVHost},
+		{"GET /api/backup", administrators, (*request).getBackup},
+
+		{"GET /api/streams", managers, (*request).listStreams},
+		{"GET /api/streams/{vhost}", managers, (*request).listStreams},
+		{"GET /api/streams/{vhost}/{name}", managers, (*request).getStream},
+		{"GET /api/streams/{vhost}/{name}/messages", managers, (*request).findMessages},
+		{"GET /api/streams/{vhost}/{name}/groups", managers, (*request).listStreamGroups},
+		{"GET /api/streams/{vhost}/{name}/groups/{group}", managers, (*request).getGroup},
+		{"PUT /api/streams/{vhost}/{name}/groups/{group}", managers, (*request).moveGroup},
+		{"DELETE /api/streams/{vhost}/{name}/groups/{group}", managers, (*request).deleteGroup},
+		{"GET /api/groups", managers, (*request).listGroups},
+		{"GET /api/groups/{vhost}", managers, (*request).listGroups},
+
+		{"GET /api/queues", managers, (*request).listQueues},
+		{"GET /api/queues/{vhost}", managers, (*request).listQueues},
+		{"GET /api/queues/{vhost}/{name}", managers, (*request).getQueue},
+		{"PUT /api/queues/{vhost}/{name}", managers, (*request).putQueue},
+		{"DELETE /api/queues/{vhost}/{name}", managers, (*request).deleteQueue},
+		{"DELETE /api/queues/{vhost}/{name}/contents", managers, (*request).purgeQueue},
+		{"POST /api/queues/{vhost}/{name}/get", managers, (*request).takeMessages},
+		{"GET /api/queues/{vhost}/{queue}/bindings", managers, (*request).listBindings},
+
+		{"GET /api/exchanges", managers, (*request).listExchanges},
+		{"GET /api/exchanges/{vhost}", managers, (*request).listExchanges},
+		{"GET /api/exchanges/{vhost}/{name}", managers, (*request).getExchange},
+		{"PUT /api/exchanges/{vhost}/{name}", managers, (*request).putExchange},
+		{"DELETE /api/exchanges/{vhost}/{name}", managers, (*request).deleteExchange},
+		{"POST /api/exchanges/{vhost}/{name}/publish", managers, (*request).publish},
+		{"GET /api/exchanges/{vhost}/{source}/bindings/source", managers, (*request).listBindings},
+		{"GET /api/exchanges/{vhost}/{exchange}/bindings/destination", managers, (*request).listBindings},
+
+		{"GET /api/bindings", managers, (*request).listBindings},
+		{"GET /api/bindings/{vhost}", managers, (*request).listBindings},
+		{"GET /api/bindings/{vhost}/e/{source}/q/{queue}", managers, (*request).listBindings},
+		{"POST /api/bindings/{vhost}/e/{source}/q/{queue}", managers, (*request).bind},
+		{"GET /api/bindings/{vhost}/e/{source}/q/{queue}/{key}", managers, (*request).getBinding},
+		{"DELETE /api/bindings/{vhost}/e/{source}/q/{queue}/{key}", managers, (*request).unbind},
+		{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}", managers, (*request).listBindings},
+		{"POST /api/bindings/{vhost}/e/{source}/e/{exchange}", managers, (*request).bind},
+		{"GET /api/bindings/{vhost}/e/{source}/e/{exchange}/{key}", managers, (*request).getBinding},
+		{"DELETE /api/bindings/{vhost}/e/{source}/e/{exchange}/{key}", managers, (*request).unbind},
+
+		{"GET /api/connections", managers, (*request).listConnections},
+		{"GET /api/connections/username/{user}", managers, (*request).listConnections},
+		{"DELETE /api/connections/username/{user}", managers, (*request).closeConnections},
+		{"GET /api/connections/{connection}", managers, (*request).getConnection},
+		{"DELETE /api/connections/{connection}", managers, (*request).closeConnections},
+		{"GET /api/connections/{connection}/channels", managers, (*request).listChannels},
+		{"GET /api/vhosts/{vhost}/connections", managers, (*request).listConnections},
+		{"GET /api/vhosts/{vhost}/channels", managers, (*request).listChannels},
+		{"GET /api/channels", managers, (*request).listChannels},
+		{"GET /api/channels/{name}", managers, (*request).getChannel},
+		{"GET /api/consumers", managers, (*request).listConsumers},
+		{"GET /api/consumers/{vhost}", managers, (*request).listConsumers},
+
+		{"GET /api/policies", managers, (*request).listPolicies},
+		{"GET /api/policies/{vhost}", managers, (*request).listPolicies},
+		{"GET /api/policies/{vhost}/{name}", managers, (*request).getPolicy},
+		{"PUT /api/policies/{vhost}/{name}", policyMakers, (*request).putPolicy},
+		{"DELETE /api/policies/{vhost}/{name}", policyMakers, (*request).deletePolicy},
+
+		{"GET /api/vhosts", managers, (*request).listVHosts},
+		{"GET /api/vhosts/{vhost}", administrators, (*request).getVHost},
+		{"PUT /api/vhosts/{vhost}", administrators, (*request).putVHost},
+		{"DELETE /api/vhosts/{vhost}", administrators, (*request).deleteVHost},
+
+		{"GET /api/users", administrators, (*request).listUsers},
+		{"GET /api/users/without-permissions", administrators, (*request).listUsersWithoutPermissions},
+		{"GET /api/users/{user}", administrators, (*request).getUser},
+		{"PUT /api/users/{user}", administrators, (*request).putUser},
+		{"DELETE /api/users/{user}", administrators, (*request).deleteUser},
+
+		{"GET /api/permissions", administrators, (*request).listPermissions},
+		{"GET /api/users/{user}/permissions", administrators, (*request).listPermissions},
+		{"GET /api/vhosts/{vhost}/permissions", administrators, (*request).listPermissions},
+		{"GET /api/permissions/{vhost}/{user}", administrators, (*request).getPermission},
+		{"PUT /api/permissions/{vhost}/{user}", administrators, (*request).putPermission},
+		{"DELETE /api/permissions/{vhost}/{user}", administrators, (*request).deletePermission},
+
+		{"GET /api/definitions", administrators, (*request).exportDefinitions},
+		{"POST /api/definitions", administrators, (*request).importDefinitions},
+		{"GET /api/definitions/{vhost}", administrators, (*request).exportDefinitions},
+		{"POST /api/definitions/{vhost}", administrators, (*request).importDefinitions},
+	}
+}
+
+// findRoute also sets r.path. http.ServeMux will not do here: it cleans paths,
+// and "", "." and ".." are all good names in AMQP.
+func (r *request) findRoute() (endpoint, error) {
+	segments := strings.Split(strings.TrimSuffix(r.URL.EscapedPath(), "/"), "/")
+	for index, segment := range segments {
+		segments[index], _ = url.PathUnescape(segment) // EscapedPath's escapes are valid
+	}
+	var allowed []string
+	for _, candidate := range r.routes {
+		method, path, _ := strings.Cut(candidate.pattern, " ")
+		values, matched := match(path, segments)
+		if matched && (method == r.Method || method == http.MethodGet && r.Method == http.MethodHead) {
+			r.path = values
+			return candidate, nil
+		} else if matched && !slices.Contains(allowed, method) {
+			allowed = append(allowed, method)
+		}
+	}
+	if allowed == nil {
+		return endpoint{}, errNotFound
+	}
+	methods := strings.Join(allowed, ", ")
+	return endpoint{}, &problem{status: http.StatusMethodNotAllowed, Code: "method_not_allowed", Reason: "use " + methods, header: [2]string{"Allow", methods}}
+}
+
+func match(pattern string, segments []string) (values map[string]string, matched bool) {
+	for wanted := range strings.SplitSeq(strings.TrimSuffix(pattern, "/"), "/") {
+		name, isWildcard := strings.CutPrefix(wanted, "{")
+		if len(segments) == 0 || !isWildcard && segments[0] != wanted {
+			return nil, false
+		}
+		if isWildcard {
+			if values == nil {
+				values = map[string]string{}
+			}
+			values[strings.TrimSuffix(name, "}")] = segments[0]
+		}
+		segments = segments[1:]
+	}
+	return values, len(segments) == 0
+}

@@ -1,0 +1,84 @@
+package manage
+
+import (
+	"slices"
+
+	"github.com/runnel/runnel/amqp/internal/broker"
+)
+
+type streamView struct {
+	Name        string `json:"name"`
+	VHost       string `json:"vhost"`
+	State       string `json:"state"`
+	FirstOffset int64  `json:"first_offset"`
+	NextOffset  int64  `json:"next_offset"`
+	Messages    int64  `json:"messages"`
+	Bytes       int64  `json:"bytes"`
+	Consumers   int    `json:"consumers"`
+	// FirstTimestamp is when the oldest message arrived, in milliseconds.
+	FirstTimestamp *int64        `json:"first_timestamp"`
+	Retention      retentionView `json:"retention"`
+	Policy         *string       `json:"policy"`
+	Arguments      table         `json:"arguments"`
+}
+
+// retentionView is what holds now, from the arguments and the policy. Zero is no limit.
+type retentionView struct {
+	MaxAge      int64 `json:"max_age_ms"`
+	MaxBytes    int64 `json:"max_bytes"`
+	MaxMessages int64 `json:"max_messages"`
+}
+
+func describeStream(q *broker.Queue) streamView {
+	stats, err := q.Stats()
+	limits := q.Settings().Retention
+	return streamView{
+		Name: q.Name, VHost: q.VHost().Name(), State: stateAfter(err),
+		FirstOffset: stats.First, NextOffset: stats.Next, Messages: stats.Ready, Bytes: stats.Bytes, Consumers: stats.Consumers,
+		Retention: retentionView{limits.MaxAge.Milliseconds(), limits.MaxBytes, limits.MaxMessages},
+		Policy:    policyName(q.Policy()), Arguments: table(q.Arguments),
+	}
+}
+
+// addAge reads the oldest message.
+func addAge(q *broker.Queue, view *streamView) {
+	if arrived, err := q.Oldest(); err != nil {
+		view.State = stateAfter(err)
+	} else if !arrived.IsZero() {
+		view.FirstTimestamp = new(arrived.UnixMilli())
+	}
+}
+
+func streamsOf(v *broker.VHost) []*broker.Queue {
+	return slices.DeleteFunc(v.Queues(), func(q *broker.Queue) bool { return !q.IsStream() })
+}
+
+// stream returns the stream in the path, if the user may read it.
+func (r *request) stream() (*broker.Queue, error) {
+	session, err := r.session()
+	if err != nil {
+		return nil, err
+	}
+	return session.Stream(r.path["name"])
+}
+
+func (r *request) listStreams() error {
+	streams, err := gather(r, streamsOf)
+	if err != nil {
+		return err
+	}
+	return listing[*broker.Queue, streamView]{items: streams, name: queueName, describe: describeStream, complete: addAge}.answer(r)
+}
+
+func (r *request) getStream() error {
+	q, err := r.stream()
+	if err == nil {
+		_, err = q.Stats() // offsets that are not known must not pass for zeros
+	}
+	if err != nil {
+		return err
+	}
+	view := describeStream(q)
+	addAge(q, &view)
+	return r.show(view)
+}

@@ -1,0 +1,161 @@
+package manage
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+// table is a field table as a JSON object.
+type table wire.Table
+
+func (t table) MarshalJSON() ([]byte, error) { return json.Marshal(toJSON(wire.Table(t))) }
+
+func (t *table) UnmarshalJSON(data []byte) error {
+	value, err := decodeValue(data)
+	if array, isArray := value.([]any); err != nil || value == nil || isArray && len(array) == 0 {
+		return err // PHP and Erlang write an empty object as []
+	}
+	fields, isTable := value.(wire.Table)
+	if !isTable {
+		return refusal.Invalid.Errorf("expected a JSON object, not %.40s", data)
+	}
+	*t = table(fields)
+	return nil
+}
+
+// toJSON turns a field's value into one that JSON can hold.
+func toJSON(value any) any {
+	switch value := value.(type) {
+	case string:
+		return jsonText(value)
+	case []byte:
+		return jsonText(string(value))
+	case float64:
+		if math.IsNaN(value) || math.IsInf(value, 0) {
+			return strconv.FormatFloat(value, 'g', -1, 64)
+		}
+	case wire.Decimal:
+		return value.Float()
+	case time.Time:
+		return value.Unix()
+	case []any:
+		elements := make([]any, len(value))
+		for index, element := range value {
+			elements[index] = toJSON(element)
+		}
+		return elements
+	case wire.Table:
+		fields := make(map[string]any, len(value))
+		for name, field := range value {
+			fields[name] = toJSON(field)
+		}
+		return fields
+	}
+	return value
+}
+
+// jsonText marks bytes that are not text as RabbitMQ does.
+func jsonText(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
+	return "Not UTF-8, base64 is: " + base64.StdEncoding.EncodeToString([]byte(text))
+}
+
+// decodeValue reads JSON as a value that a field table can hold.
+func decodeValue(data []byte) (value any, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	if err := decoder.Decode(&value); err != nil {
+		return nil, err
+	}
+	return fromJSON(value, 1)
+}
+
+func fromJSON(value any, depth int) (_ any, err error) {
+	switch value.(type) {
+	case []any, map[string]any:
+		if depth > wire.MaxNesting {
+			return nil, refusal.Invalid.Errorf("objects and arrays nest more than %d deep", wire.MaxNesting)
+		}
+	}
+	switch value := value.(type) {
+	case json.Number:
+		if integer, err := value.Int64(); err == nil {
+			return integer, nil
+		}
+		if float, err := value.Float64(); err == nil {
+			return float, nil
+		}
+		return nil, refusal.Invalid.Errorf("the number %.40s is too large", value)
+	case []any:
+		for index := 0; err == nil && index < len(value); index++ {
+			value[index], err = fromJSON(value[index], depth+1)
+		}
+	case map[string]any:
+		for name, field := range value {
+			if len(name) > wire.MaxShort {
+				return nil, refusal.Invalid.Errorf("the name '%.40s...' has more than %d bytes", name, wire.MaxShort)
+			}
+			if value[name], err = fromJSON(field, depth+1); err != nil {
+				return nil, err
+			}
+		}
+		return wire.Table(value), nil
+	}
+	return value, err
+}
+
+// flag, integer and words also read the text that scripts send in place of their types.
+type (
+	flag    bool
+	integer int64
+	// words is an array of texts, or one text with commas.
+	words []string
+)
+
+func (f *flag) UnmarshalJSON(data []byte) error {
+	word := strings.ToLower(strings.Trim(string(data), `"`))
+	if *f = word == "true"; word != "true" && word != "false" && word != "null" {
+		return refusal.Invalid.Errorf("expected true or false, not %.40s", data)
+	}
+	return nil
+}
+
+func (i *integer) UnmarshalJSON(data []byte) error {
+	value, _ := decodeValue(data) // what fails is no integer either
+	number, ok := argument.Integer(value)
+	if *i = integer(number); !ok && string(data) != "null" {
+		return refusal.Invalid.Errorf("expected a whole number, not %.40s", data)
+	}
+	return nil
+}
+
+func (w words) MarshalJSON() ([]byte, error) { return json.Marshal(append([]string{}, w...)) }
+
+func (w *words) UnmarshalJSON(data []byte) error {
+	var joined string
+	var all []string
+	if json.Unmarshal(data, &joined) == nil {
+		all = strings.Split(joined, ",")
+	} else if json.Unmarshal(data, &all) != nil {
+		return refusal.Invalid.Errorf("expected an array of texts, or text with commas, not %.40s", data)
+	}
+	*w = words{}
+	for _, word := range all {
+		if word = strings.TrimSpace(word); word != "" {
+			*w = append(*w, word)
+		}
+	}
+	return nil
+}

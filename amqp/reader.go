@@ -1,0 +1,179 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+// read handles frames until the connection ends, and returns why.
+func (c *connection) read() error {
+	for active := false; ; {
+		frame, ok, err := c.input.frames.Buffered()
+		switch {
+		case err != nil:
+		case c.alive.Err() != nil: // one read can hold thousands of methods that each wait for the disk
+			err = context.Cause(c.alive)
+		case ok:
+			active = active || frame.Type != wire.FrameHeartbeat
+			err = c.handleFrame(frame)
+		default:
+			if err = c.flush(); err == nil && c.confirmsPiledUp {
+				err = c.drainConfirms()
+			}
+			if err == nil {
+				err, active = c.input.fill(active), false
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// flush hands on all that the frames so far have caused. It precedes every wait.
+func (c *connection) flush() error {
+	_, err := c.commit()
+	if c.answered {
+		c.answered = false
+		c.writer.assist()
+	}
+	return err
+}
+
+func (c *connection) handleFrame(frame wire.Frame) error {
+	switch {
+	case frame.Type == wire.FrameHeartbeat && frame.Channel == 0:
+		return nil
+	case frame.Type != wire.FrameMethod && frame.Type != wire.FrameHeader && frame.Type != wire.FrameBody:
+		return frameError.errorf("a frame of type %d on channel %d", frame.Type, frame.Channel)
+	case frame.Channel == 0:
+		return c.handleConnectionFrame(frame)
+	}
+	ch := c.channels[frame.Channel]
+	if ch == nil {
+		return c.openChannel(frame)
+	}
+	if ch.closing.Load() {
+		return ch.handleWhileClosing(frame)
+	}
+	err := ch.handleFrame(frame)
+	if err == nil || isBroken(err) {
+		return err
+	}
+	e := *asException(err)
+	if e.method = wire.IDBasicPublish; frame.Type == wire.FrameMethod {
+		e.method = wire.PeekMethod(frame.Payload)
+	}
+	if e.code.closesConnection() {
+		return &e
+	}
+	// What was published before the mistake stays, and is confirmed.
+	err = c.settlePublishes()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ch.discardUnfinished()
+	ch.fail(&e)
+	c.answered = true
+	return err
+}
+
+func (c *connection) handleConnectionFrame(frame wire.Frame) error {
+	if frame.Type != wire.FrameMethod {
+		return unexpectedFrame.errorf("content on channel 0")
+	}
+	method, err := wire.ParseMethod(frame.Payload)
+	switch method := method.(type) {
+	case nil:
+		return err
+	case *wire.ConnectionClose:
+		return errClosedByClient
+	case *wire.ConnectionUpdateSecret: // passwords do not expire, so there is nothing to renew
+		return c.answer(0, &wire.ConnectionUpdateSecretOk{})
+	default:
+		if method.ID().IsConnection() {
+			return &exception{commandInvalid, "unexpected " + method.ID().String() + " on an open connection", method.ID()}
+		}
+		return &exception{channelError, "unexpected " + method.ID().String() + " on channel 0", method.ID()}
+	}
+}
+
+// answer queues a method that belongs to no open channel.
+func (c *connection) answer(channel uint16, method wire.Method) error {
+	c.mu.Lock()
+	c.output.append(channel, method)
+	c.mu.Unlock()
+	return c.awaitRoom()
+}
+
+// awaitRoom stops reading from a client that does not read what it is sent.
+func (c *connection) awaitRoom() error {
+	for c.answered = true; ; {
+		c.mu.Lock()
+		full := c.output.full()
+		c.mu.Unlock()
+		if !full {
+			return nil
+		}
+		c.clientsTurn.Store(true)
+		err := c.await(c.writer.drained)
+		if c.clientsTurn.Store(false); err != nil {
+			return err
+		}
+	}
+}
+
+// await waits for an event, or the end of the connection.
+func (c *connection) await(event <-chan struct{}) error {
+	if err := c.flush(); err != nil {
+		return err
+	}
+	select {
+	case <-event:
+		return nil
+	case <-c.alive.Done():
+		return context.Cause(c.alive)
+	}
+}
+
+// awaitWritable holds a publisher back while the disk is low or damaged.
+func (c *connection) awaitWritable() error {
+	store, changed := c.server.store, make(chan struct{}, 1)
+	defer store.WatchHealth(func() { signal(changed) })()
+	health := store.Health()
+	if health.Writable() {
+		return nil
+	}
+	reason := "low on disk"
+	if health.Damage != nil {
+		reason = "stored data is damaged"
+	}
+	c.log(slog.LevelInfo, "blocking a publisher", errors.New(reason))
+	c.setBlocked(true, &wire.ConnectionBlocked{Reason: reason})
+	for !store.Health().Writable() {
+		if err := c.await(changed); err != nil {
+			return err
+		}
+	}
+	c.setBlocked(false, &wire.ConnectionUnblocked{})
+	return nil
+}
+
+func (c *connection) setBlocked(blocked bool, notice wire.Method) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.blocked = blocked; c.terms.hearsBlocked {
+		c.output.append(0, notice)
+		c.answered = true
+	}
+}
+
+// signal notes an event in a channel that holds one.
+func signal(events chan<- struct{}) {
+	select {
+	case events <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,131 @@
+package amqp
+
+import (
+	"slices"
+
+	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+const (
+	maxTransactionBytes = 64 << 20
+	// heldMessageBytes is what holding a message costs beyond its bytes.
+	heldMessageBytes = 160
+)
+
+// transaction is what a channel has done since its last commit or rollback.
+type transaction struct {
+	messages  []broker.Message
+	mandatory []bool
+	// reserved is what the messages have of the memory budget.
+	reserved    int64
+	settlements []settlement
+}
+
+type settlement struct {
+	span
+	outcome broker.Outcome
+}
+
+var errNotTransactional = preconditionFailed.errorf("channel is not transactional: send tx.select first")
+
+func (ch *channel) selectTransactions() error {
+	if ch.confirms != nil {
+		return preconditionFailed.errorf("cannot switch from confirm to tx mode")
+	}
+	return ch.replyAfter(func() {
+		if ch.transaction == nil {
+			ch.transaction = &transaction{}
+		}
+	}, false, &wire.TxSelectOk{})
+}
+
+// hold keeps a finished message, and its reservation, for the commit.
+func (ch *channel) hold(message broker.Message) error {
+	c, t, content := ch.connection, ch.transaction, &ch.content
+	if err := c.publisher.Check(&message); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.messages, t.mandatory, t.reserved = append(t.messages, message), append(t.mandatory, content.mandatory), t.reserved+content.reserved
+	c.account.keepForCommit(content.reserved)
+	content.envelope, content.reserved = nil, 0
+	return nil
+}
+
+func (ch *channel) commitTransaction() error {
+	c, t := ch.connection, ch.transaction
+	if t == nil {
+		return errNotTransactional
+	}
+	if len(t.messages) > 0 {
+		if err := c.awaitWritable(); err != nil {
+			return err
+		}
+	}
+	var fates []broker.Fate
+	var err error
+	var durable func()
+	// The lock keeps the writer from closing the channel, and giving back what is being acked.
+	open := ch.whileOpen(func() { fates, durable, err = ch.writeTransaction() })
+	if !open || err != nil {
+		return err
+	}
+	durable()
+	if slices.Contains(fates, broker.Refused) {
+		return preconditionFailed.errorf("partial tx completion: a queue was full, and rejected a message")
+	}
+	return ch.replyAfter(func() {
+		for index, fate := range fates {
+			if fate == broker.Unroutable && t.mandatory[index] {
+				ch.appendReturn(&t.messages[index])
+			}
+		}
+		ch.discardMessages()
+	}, false, &wire.TxCommitOk{})
+}
+
+// writeTransaction writes the publishes and the acks in one batch. Durable waits for its fsync.
+func (ch *channel) writeTransaction() (fates []broker.Fate, durable func(), err error) {
+	c, t := ch.connection, ch.transaction
+	fates, ticket, err := c.session.Transact(t.messages, func(acks *broker.Acks) {
+		for _, s := range t.settlements {
+			if s.outcome == broker.Acked {
+				acks.Add(s.receipt, s.count)
+			}
+		}
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, s := range t.settlements {
+		ch.settleSpan(s.span, s.outcome)
+	}
+	t.settlements, ch.ledger.pinned = nil, false
+	return fates, func() { c.server.store.Wait(ticket) }, nil
+}
+
+func (ch *channel) rollBackTransaction() error {
+	if ch.transaction == nil {
+		return errNotTransactional
+	}
+	return ch.replyAfter(func() {
+		ch.discardMessages()
+		ch.restoreSettlements()
+	}, false, &wire.TxRollbackOk{})
+}
+
+func (ch *channel) discardMessages() {
+	t := ch.transaction
+	ch.connection.account.giveUncommitted(t.reserved)
+	t.messages, t.mandatory, t.reserved = nil, nil, 0
+}
+
+// restoreSettlements makes what the transaction settled unacked again.
+func (ch *channel) restoreSettlements() {
+	for _, s := range ch.transaction.settlements {
+		ch.ledger.restore(s.span)
+	}
+	ch.transaction.settlements, ch.ledger.pinned = nil, false
+}

@@ -1,0 +1,246 @@
+package amqp
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+// writer is a connection's second goroutine. It holds the connection's lock to
+// gather frames, and never while it writes them, so a stalled socket holds up nobody else.
+type writer struct {
+	connection *connection
+	// wake signals woken, and is kept so that handing it out does not allocate.
+	wake                  func()
+	woken, drained, ended chan struct{}
+	heartbeatDue          atomic.Bool
+
+	// readyMu guards ready, and is taken from inside the store.
+	readyMu sync.Mutex
+	ready   []*subscription
+
+	// last is set under the connection's lock once the output ends with the last frame.
+	last bool
+
+	// writeNow never waits. It is nil if the socket cannot do that.
+	writeNow func([]byte) int
+
+	// duty guards the rest. The goroutine holds it except while it rests.
+	duty sync.Mutex
+	// leftOver is what the reader gathered and could not send.
+	leftOver *output
+	// serving are the subscriptions of this round, and scanning those that need
+	// a turn at the broker's turnstile.
+	serving, scanning []*subscription
+	// limit is where gathering stops.
+	limit    int
+	borrowed *writeBuffer
+	spare    []byte
+	wrote    bool
+}
+
+func (w *writer) init(c *connection) {
+	w.connection, w.writeNow = c, impatientWriter(c.socket)
+	w.duty.Lock()
+	w.woken, w.drained, w.ended = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
+	w.wake = func() { signal(w.woken) }
+}
+
+// schedule gives a subscription a place in the next round, and reports whether it had none.
+func (w *writer) schedule(s *subscription) bool {
+	if s.scheduled.Load() || s.scheduled.Swap(true) {
+		return false
+	}
+	w.readyMu.Lock()
+	defer w.readyMu.Unlock()
+	w.ready = append(w.ready, s)
+	return true
+}
+
+// finish sends what is queued and then the method, if there is one, and waits for the goroutine.
+func (w *writer) finish(method wire.Method, deadline time.Time) {
+	c := w.connection
+	_ = c.socket.SetWriteDeadline(deadline)
+	c.mu.Lock()
+	if w.last = true; method != nil {
+		c.output.append(0, method)
+	}
+	c.mu.Unlock()
+	w.wake()
+	<-w.ended
+	c.output.discard(&c.account)
+}
+
+func (w *writer) run() {
+	c := w.connection
+	defer close(w.ended)
+	defer w.giveBack()
+	var heartbeats *time.Timer
+	if c.terms.heartbeat > 0 {
+		heartbeats = time.AfterFunc(c.terms.heartbeat/2, func() {
+			w.heartbeatDue.Store(true)
+			w.wake()
+		})
+		defer heartbeats.Stop()
+	}
+	// After a failure of the server's own there is still the close to send, unless that fails too.
+	for range 2 {
+		err := c.guard(func() error { return w.loop(heartbeats) })
+		if err == nil {
+			return
+		}
+		if c.interrupt(err); isBroken(err) {
+			return
+		}
+		w.wake() // the failed round may have been the last
+	}
+}
+
+func (w *writer) loop(heartbeats *time.Timer) error {
+	c := w.connection
+	for more := false; ; {
+		hasTurn := false
+		if len(w.scanning) > 0 {
+			if more {
+				w.wake() // so as not to wait for the turn
+			}
+			hasTurn = c.server.broker.Scans.Enter(w.woken)
+		} else if !more {
+			if err := w.rest(); err != nil {
+				return err
+			}
+		}
+		var out output
+		var last bool
+		out, more, last = w.gather(hasTurn)
+		if w.heartbeatDue.Load() && w.heartbeatDue.Swap(false) {
+			if !w.wrote && len(out.bytes) == 0 {
+				out.bytes = wire.AppendFrame(out.bytes, wire.FrameHeartbeat, 0, nil)
+			}
+			w.wrote = false
+			heartbeats.Reset(c.terms.heartbeat / 2)
+		} else {
+			w.wrote = w.wrote || len(out.bytes) > 0
+		}
+		if err := w.send(out); err != nil || last {
+			return err
+		}
+	}
+}
+
+// gather takes the output, after adding confirms and a round of deliveries to it.
+func (w *writer) gather(hasTurn bool) (out output, more, last bool) {
+	c := w.connection
+	if hasTurn {
+		defer c.server.broker.Scans.Leave()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.appendConfirms()
+	if len(w.serving) == 0 {
+		w.readyMu.Lock()
+		w.serving, w.ready = w.ready, w.serving
+		w.readyMu.Unlock()
+	}
+	if hasTurn {
+		w.serving, w.scanning = append(w.serving, w.scanning[0]), w.scanning[1:]
+	}
+	if len(w.serving) > 0 {
+		w.serveRound()
+	}
+	if c.output.full() {
+		signal(w.drained)
+	}
+	out, c.output = c.output, output{bytes: w.spare}
+	w.spare = nil
+	w.readyMu.Lock()
+	defer w.readyMu.Unlock()
+	return out, len(w.serving)+len(w.ready) > 0, w.last
+}
+
+// serveRound lets each subscription deliver, until the buffer is full. The rest come first next time.
+func (w *writer) serveRound() {
+	out := &w.connection.output
+	if w.limit = modestWriteBytes; len(out.bytes) < modestWriteBytes && w.borrow() {
+		small := out.bytes
+		out.bytes, w.limit = w.borrowed[:copy(w.borrowed[:], small)], writeBufferBytes
+		w.keep(small)
+	}
+	served := 0
+	for full := false; served < len(w.serving) && !full; served++ {
+		full = w.serving[served].serve()
+	}
+	left := copy(w.serving, w.serving[served:])
+	clear(w.serving[left:])
+	w.serving = w.serving[:left]
+}
+
+func (w *writer) borrow() bool {
+	if w.borrowed == nil && w.connection.server.memory.writing.take() {
+		w.borrowed = writeBuffers.Get().(*writeBuffer)
+	}
+	return w.borrowed != nil
+}
+
+func (w *writer) giveBack() {
+	if w.borrowed != nil {
+		writeBuffers.Put(w.borrowed)
+		w.borrowed = nil
+		w.connection.server.memory.writing.give()
+	}
+}
+
+// keep saves a small buffer for later frames.
+func (w *writer) keep(buffer []byte) {
+	if cap(buffer) <= keptOutputBytes && cap(buffer) > cap(w.spare) {
+		w.spare = buffer[:0]
+	}
+}
+
+func (w *writer) send(out output) error {
+	defer w.giveBack()
+	defer out.discard(&w.connection.account)
+	start := 0
+	for _, pending := range out.bodies {
+		if err := w.write(out.bytes[start:pending.at]); err != nil {
+			return err
+		}
+		if err := w.sendBody(pending); err != nil {
+			return err
+		}
+		start = pending.at
+	}
+	err := w.write(out.bytes[start:])
+	w.keep(out.bytes)
+	return err
+}
+
+func (w *writer) sendBody(pending pendingBody) error {
+	var frames []byte
+	frame := func(part []byte) {
+		frames = wire.AppendBody(frames[:0], pending.channel, part, w.connection.terms.frameMax)
+	}
+	for pending.body.Remaining() > 0 {
+		if err := pending.body.Next(frame); err != nil {
+			return fmt.Errorf("reading a body of '%s': %w", pending.queue, err)
+		}
+		if err := w.write(frames); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *writer) write(bytes []byte) error {
+	if len(bytes) == 0 {
+		return nil
+	}
+	count, err := w.connection.socket.Write(bytes)
+	if w.connection.sent.Add(int64(count)); err != nil {
+		return brokenError{err}
+	}
+	return nil
+}
