@@ -1,0 +1,56 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
+DIST ?= dist
+
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.stampedVersion=$(VERSION)'
+LINT_VERSION = v2.15.0
+LINT = bin/lint-$(LINT_VERSION)/golangci-lint
+# The race detector needs a C compiler; the tests do not. It leaves out bcrypt's
+# cipher, which would otherwise take most of the time of each test server's start.
+HAS_CC = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)")
+RACE = $(if $(HAS_CC),-race -gcflags=golang.org/x/crypto/blowfish=-race=false)
+
+.PHONY: run build test lint bench test-clients test-page soak dist
+
+run: build
+	bin/runnel serve
+
+build:
+	$(BUILD) -o bin/runnel ./cmd/runnel
+
+test:
+	go test -timeout 30m $(RACE) ./...
+
+lint: $(LINT)
+	$(LINT) run ./...
+
+$(LINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+bench:
+	go test -run '^$$' -bench . -benchtime 1x -timeout 60m ./...
+
+# Needs the clients that .ci/install-clients installs.
+test-clients:
+	go test -tags clients -count=1 -run TestClients ./cmd/runnel
+
+# Needs Chromium.
+test-page:
+	go test -tags browser -count=1 -run TestPage ./amqp/internal/manage
+
+soak:
+	go test -count=1 -timeout 0 -run TestPowerLoss ./amqp -seeds 10000
+
+# Windows reads .tar.gz too, so one format serves all, and no zip tool is needed.
+dist:
+	mkdir -p "$(DIST)"
+	rm -f "$(DIST)"/runnel-*.tar.gz
+	set -e; for platform in $(PLATFORMS); do \
+		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
+		name=runnel-$(VERSION)-$$GOOS-$$GOARCH; \
+		$(BUILD) -o "$(DIST)/$$name/" ./cmd/runnel; \
+		cp -R $(wildcard README.md LICENSE) docs "$(DIST)/$$name"; \
+		tar -C "$(DIST)" -czf "$(DIST)/$$name.tar.gz" $$name; \
+		rm -r "$(DIST)/$$name"; \
+	done
+	cd "$(DIST)" && $$(command -v sha256sum || echo shasum -a 256) runnel-*.tar.gz >SHA256SUMS

@@ -1,0 +1,49 @@
+// Command chat is a terminal chat room, written only against amqp091-go as an
+// example to copy.
+//
+//	go run ./cmd/chat -name ada lobby
+//
+// It shows the last 50 messages and goes live. Type /more for the page before,
+// and /quit to leave. If the server restarts, it goes on with no gap and no repeat.
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+)
+
+func main() {
+	url := flag.String("url", "", "the server's `URL`; by default $RUNNEL_URL, or else a server on this machine")
+	name := flag.String("name", cmp.Or(os.Getenv("USER"), "anonymous"), "your `NAME` in the room")
+	flag.Parse()
+	if flag.NArg() != 1 || flag.Arg(0) == "" {
+		fmt.Fprintln(os.Stderr, "usage: chat [-url URL] [-name NAME] ROOM")
+		os.Exit(2)
+	}
+
+	typed := make(chan string)
+	go func() {
+		defer close(typed)
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			typed <- lines.Text()
+		}
+	}()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	context.AfterFunc(ctx, stop) // a second interrupt ends the process
+
+	m := member{
+		url:    cmp.Or(*url, os.Getenv("RUNNEL_URL"), "amqp://guest:guest@127.0.0.1:5672/"),
+		room:   flag.Arg(0),
+		name:   *name,
+		screen: os.Stdout,
+	}
+	if err := m.chat(ctx, typed); err != nil {
+		fmt.Fprintln(os.Stderr, "chat:", err)
+		os.Exit(1)
+	}
+}

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// The wait before a reconnection doubles from the first of these to the second.
+const (
+	shortestWait = 50 * time.Millisecond
+	longestWait  = 2 * time.Second
+)
+
+var errRoomDeleted = errors.New("the room was deleted")
+
+// member is all that must outlive a connection.
+type member struct {
+	url, room, name string
+	screen          io.Writer
+
+	// Once placed is set, the offsets from oldest up to next have been shown.
+	placed       bool
+	oldest, next int64
+	// unconfirmed is sent again after a reconnection. The first try may have been
+	// stored too, so shown holds the IDs of the messages that are on the screen.
+	unconfirmed *amqp.Publishing
+	shown       map[string]bool
+}
+
+// chat runs until the member leaves, and reconnects for as long as it takes.
+func (m *member) chat(ctx context.Context, typed <-chan string) error {
+	m.shown = map[string]bool{}
+	r, err := join(m.url, m.room)
+	for err == nil {
+		err = m.visit(ctx, r, typed)
+		if r.leave(); err == nil || ctx.Err() != nil || isFinal(err) {
+			break
+		}
+		m.print("* the connection was lost")
+		r, err = m.rejoin(ctx)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// isFinal reports whether trying again would get the same answer.
+func isFinal(err error) bool {
+	refusal, ok := errors.AsType[*amqp.Error](err)
+	return errors.Is(err, errRoomDeleted) || ok && (refusal.Recover || refusal.Code == amqp.NotAllowed)
+}
+
+func (m *member) rejoin(ctx context.Context) (*room, error) {
+	for wait := shortestWait; ; wait = min(2*wait, longestWait) {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		if r, err := join(m.url, m.room); err == nil || isFinal(err) {
+			return r, err
+		}
+	}
+}
+
+// visit runs for the life of one connection, and returns nil if the member leaves.
+func (m *member) visit(ctx context.Context, r *room, typed <-chan string) error {
+	live, err := m.follow(r)
+	if err != nil {
+		return err
+	}
+	m.print("* you are in " + m.room)
+	for err = m.send(ctx, r); err == nil; {
+		select {
+		case delivery, open := <-live:
+			if !open && r.channel.IsClosed() {
+				return amqp.ErrClosed
+			} else if !open {
+				return errRoomDeleted
+			}
+			if !m.placed {
+				m.placed, m.oldest = true, offsetOf(delivery)
+			}
+			m.show(delivery)
+			m.next, err = offsetOf(delivery)+1, delivery.Ack(false)
+		case line, open := <-typed:
+			if line = strings.TrimSpace(line); !open || line == "/quit" {
+				return nil
+			}
+			err = m.obey(ctx, r, line)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return err
+}
+
+func (m *member) follow(r *room) (<-chan amqp.Delivery, error) {
+	// Whoever has found the room empty must see all that follows, however much that is.
+	if m.placed = m.placed || r.empty; m.placed {
+		return r.from(m.next)
+	}
+	return r.latest()
+}
+
+func (m *member) obey(ctx context.Context, r *room, line string) error {
+	switch line {
+	case "":
+		return nil
+	case "/more":
+		return m.pageBack(r)
+	}
+	m.unconfirmed = &amqp.Publishing{
+		MessageId: rand.Text(),
+		Timestamp: time.Now(),
+		Headers:   amqp.Table{"from": m.name},
+		Body:      []byte(line),
+	}
+	return m.send(ctx, r)
+}
+
+func (m *member) send(ctx context.Context, r *room) (err error) {
+	if m.unconfirmed != nil {
+		if err = r.say(ctx, *m.unconfirmed); err == nil {
+			m.unconfirmed = nil
+		}
+	}
+	return err
+}
+
+func (m *member) pageBack(r *room) error {
+	page, err := r.before(m.oldest)
+	if err != nil {
+		return err
+	}
+	if len(page) == 0 {
+		m.print("* there is nothing earlier")
+		return nil
+	}
+	m.print("* earlier:")
+	for _, delivery := range page {
+		m.show(delivery)
+	}
+	m.oldest = offsetOf(page[0])
+	m.print("* end of the page")
+	return nil
+}
+
+func (m *member) show(delivery amqp.Delivery) {
+	if id := delivery.MessageId; id == "" || !m.shown[id] {
+		m.shown[id] = true
+		from, _ := delivery.Headers["from"].(string)
+		m.print(fmt.Sprintf("%s <%s> %s", delivery.Timestamp.Format("15:04"), from, delivery.Body))
+	}
+}
+
+// print replaces control characters, with which one member could take over another's terminal.
+func (m *member) print(line string) {
+	fmt.Fprintln(m.screen, strings.Map(func(character rune) rune {
+		if unicode.In(character, unicode.Cc, unicode.Bidi_Control) {
+			return unicode.ReplacementChar
+		}
+		return character
+	}, line))
+}

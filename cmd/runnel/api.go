@@ -1,0 +1,186 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// maxRefusalBytes is as much of an error's body as is worth reading.
+const maxRefusalBytes = 16 << 10
+
+// api is a client of the HTTP address, for the length of one command.
+type api struct {
+	ctx    context.Context
+	client *http.Client
+	// base has no login and no final slash.
+	base  *url.URL
+	login *url.Userinfo
+	vhost string
+}
+
+// withAPI makes a command's action of a function that needs the HTTP address.
+func withAPI(action func(*cli.Context, *api) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		t, err := readTarget(c)
+		if err != nil {
+			return err
+		}
+		base, err := t.httpURL(c.String("http-url"))
+		if err != nil {
+			return err
+		}
+		a := &api{ctx: c.Context, base: base, login: cmp.Or(base.User, url.UserPassword(t.uri.Username, t.uri.Password)), vhost: t.uri.Vhost}
+		base.User, base.RawQuery, base.Fragment = nil, "", ""
+		base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/api")
+		a.client = &http.Client{
+			Transport: &http.Transport{
+				Proxy:               http.ProxyFromEnvironment,
+				DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+				TLSClientConfig:     t.tls,
+				TLSHandshakeTimeout: connectTimeout,
+			},
+			// A redirect would turn a change into a GET, which would seem to succeed.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		}
+		return action(c, a)
+	}
+}
+
+// httpURL infers a missing HTTP address only from a standard AMQP port. With
+// any other, the standard HTTP port is likely to be another server's.
+func (t target) httpURL(given string) (*url.URL, error) {
+	switch {
+	case given != "":
+		return parseURL("http-url", given, "http")
+	case t.uri.Scheme == "amqp" && t.uri.Port == 5672:
+		return &url.URL{Scheme: "http", Host: net.JoinHostPort(t.uri.Host, "15672")}, nil
+	case t.uri.Scheme == "amqps" && t.uri.Port == 5671:
+		return &url.URL{Scheme: "https", Host: net.JoinHostPort(t.uri.Host, "15671")}, nil
+	}
+	return nil, errors.New("this command uses the server's HTTP address: give it with --http-url or RUNNEL_HTTP_URL")
+}
+
+// route is a path under /api, from segments that may hold any character.
+func route(segments ...string) string {
+	path := "/api"
+	for _, segment := range segments {
+		if segment == "." || segment == ".." {
+			path += "/" + strings.Repeat("%2E", len(segment))
+		} else {
+			path += "/" + url.PathEscape(segment)
+		}
+	}
+	return path
+}
+
+// apiError is an answer that is not a success.
+type apiError struct {
+	status int
+	reason string
+}
+
+func (e *apiError) Error() string { return e.reason }
+
+func isNotFound(err error) bool {
+	refusal, ok := errors.AsType[*apiError](err)
+	return ok && refusal.status == http.StatusNotFound
+}
+
+// open makes a request, and returns the body of a successful answer.
+func (a *api) open(method, path string, body []byte) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(a.ctx, method, a.base.String()+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	password, _ := a.login.Password()
+	request.SetBasicAuth(a.login.Username(), password)
+	request.Header.Set("Content-Type", "application/json")
+	response, err := a.client.Do(request)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(a.ctx), unreachable(a.base.String(), "http-url", err))
+	}
+	if response.StatusCode/100 == 2 {
+		return response.Body, nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	var refusal struct{ Reason string }
+	if json.NewDecoder(io.LimitReader(response.Body, maxRefusalBytes)).Decode(&refusal) != nil || refusal.Reason == "" {
+		refusal.Reason = fmt.Sprintf("%s answered %s: check --http-url", a.base, response.Status)
+	} else if response.StatusCode == http.StatusUnauthorized {
+		refusal.Reason = fmt.Sprintf("%s refused %q: %s", a.base, a.login.Username(), refusal.Reason)
+	}
+	return nil, &apiError{response.StatusCode, refusal.Reason}
+}
+
+// change makes a request whose answer says nothing more than that it worked.
+func (a *api) change(method, path string, fields map[string]any) (err error) {
+	var body []byte
+	if fields != nil {
+		if body, err = json.Marshal(fields); err != nil {
+			return err
+		}
+	}
+	reply, err := a.open(method, path, body)
+	if err != nil {
+		return err
+	}
+	return reply.Close()
+}
+
+func get[Reply any](a *api, path string) (Reply, error) {
+	return call[Reply](a, http.MethodGet, path, nil)
+}
+
+func call[Reply any](a *api, method, path string, request []byte) (reply Reply, err error) {
+	body, err := a.open(method, path, request)
+	if err != nil {
+		return reply, err
+	}
+	defer func() { _ = body.Close() }()
+	if err := json.NewDecoder(body).Decode(&reply); err != nil {
+		return reply, fmt.Errorf("reading the answer of %s: %w", a.base, err)
+	}
+	return reply, nil
+}
+
+// answer is an object from the server: the fields that a command reads, and
+// all that was sent, for --json to pass on.
+type answer[Fields any] struct {
+	fields Fields
+	whole  json.RawMessage
+}
+
+func (a *answer[Fields]) UnmarshalJSON(text []byte) error {
+	a.whole = bytes.Clone(text)
+	return json.Unmarshal(text, &a.fields)
+}
+
+func (a answer[Fields]) MarshalJSON() ([]byte, error) { return a.whole, nil }
+
+// settings are the arguments of a stream or a group.
+type settings map[string]json.RawMessage
+
+func (s settings) String() string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		var text string
+		if json.Unmarshal(s[name], &text) != nil {
+			text = string(s[name])
+		}
+		pairs = append(pairs, name+"="+text)
+	}
+	return cmp.Or(strings.Join(pairs, ", "), "-")
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/runnel/runnel/amqp"
+	"github.com/runnel/runnel/stream"
+)
+
+func serveCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "serve",
+		Usage: "run the server",
+		Description: "A new data directory gets the user guest, who can log in from loopback only, or else\n" +
+			"the administrator named by RUNNEL_DEFAULT_USER and RUNNEL_DEFAULT_PASS.\n" +
+			"SIGTERM and SIGINT stop the server cleanly. SIGHUP reloads the TLS files.",
+		Flags:  serveFlags(),
+		Action: serve,
+	}
+}
+
+// serve starts each part in turn, and its defers stop them in reverse.
+func serve(c *cli.Context) (err error) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	logger, err := newLogger(c.App.ErrWriter, c.String("log-level"), c.String("log-format"))
+	if err != nil {
+		return err
+	}
+	storeOptions, serverOptions, err := serveOptions(c, logger)
+	if err != nil {
+		return err
+	}
+	certificates, err := loadCertificates(c)
+	if err != nil {
+		return err
+	}
+	tuneRuntime(serverOptions.MemoryLimit, storeOptions.CacheBytes)
+
+	// Ports come first: a busy one then leaves the directory untouched, and
+	// clients that arrive during recovery wait instead of being refused.
+	endpoints, err := listen(c, certificates)
+	if err != nil {
+		return err
+	}
+	defer endpoints.close()
+
+	store, err := stream.Open(storeOptions)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+
+	var accepting sync.WaitGroup
+	defer accepting.Wait()
+
+	server, err := amqp.NewServer(store, serverOptions)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, server.Close()) }()
+
+	web := newWebServer(server.Handler(), logger)
+	defer web.Close()
+
+	failures := make(chan error, len(endpoints))
+	started := []slog.Attr{slog.String("version", version()), slog.String("data_dir", storeOptions.Dir)}
+	for _, endpoint := range endpoints {
+		accept := server.Serve
+		if endpoint.web {
+			accept = web.Serve
+		}
+		accepting.Go(func() {
+			if err := accept(endpoint.listener); err != nil {
+				failures <- fmt.Errorf("serving %s: %w", endpoint.scheme, err)
+			}
+		})
+		started = append(started, slog.String(endpoint.scheme, endpoint.listener.Addr().String()))
+	}
+	logger.LogAttrs(c.Context, slog.LevelInfo, "serving", started...)
+
+	for {
+		select {
+		case <-hangups:
+			certificates.reload(logger)
+		case err := <-failures:
+			return err
+		case <-c.Done():
+			logger.Info("stopping")
+			return nil
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/runnel/runnel/amqp"
+	"github.com/runnel/runnel/stream"
+)
+
+const defaultCacheBytes = 96 << 20
+
+func serveFlags() []cli.Flag {
+	text := func(name, value, usage string) cli.Flag {
+		return &cli.StringFlag{Name: name, EnvVars: variable(name), Value: value, Usage: usage}
+	}
+	size := func(name string, value byteSize, usage string) cli.Flag {
+		return &cli.GenericFlag{Name: name, EnvVars: variable(name), Value: &value, Usage: usage}
+	}
+	return []cli.Flag{
+		dataDirFlag(),
+		text("amqp-addr", ":5672", "the `ADDRESS` for AMQP; empty turns it off"),
+		text("http-addr", "127.0.0.1:15672", "the `ADDRESS` for the API, the page and metrics; empty turns it off"),
+		text("amqps-addr", "", "the `ADDRESS` for AMQP over TLS, usually :5671"),
+		text("https-addr", "", "the `ADDRESS` for HTTP over TLS, usually :15671"),
+		text("tls-cert", "", "the certificate chain, a PEM `FILE`; read again on SIGHUP"),
+		text("tls-key", "", "its private key, a PEM `FILE`"),
+		text("tls-client-ca", "", "require client certificates signed by an authority in this PEM `FILE`"),
+		size("max-message-size", amqp.DefaultMaxMessageBytes, "the `SIZE` of the largest body"),
+		size("memory-limit", amqp.DefaultMemoryLimit, "the `SIZE` of all buffers together; past it, publishers wait"),
+		size("cache-size", defaultCacheBytes, "the `SIZE` of the memory for recently written and read data"),
+		&cli.GenericFlag{Name: "disk-free-limit", EnvVars: variable("disk-free-limit"), Value: new(byteSize),
+			DefaultText: "1 GiB, or a tenth of a smaller volume", Usage: "block publishers while less than `SIZE` is free"},
+		&cli.IntFlag{Name: "max-connections", EnvVars: variable("max-connections"), Value: amqp.DefaultMaxConnections, Usage: "accept at most `N` AMQP connections"},
+		&cli.BoolFlag{Name: "stream-metrics", EnvVars: variable("stream-metrics"), Usage: "add metrics for each stream, queue and group"},
+		text("log-level", "info", "log from `LEVEL` up: debug, info, warn or error"),
+		text("log-format", "text", "the `FORMAT` of the logs on standard error: text or json"),
+	}
+}
+
+// serveOptions checks the flags, and sorts them into those of the two layers.
+func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Options, error) {
+	store := stream.Options{
+		Dir:           c.String("data-dir"),
+		Logger:        logger,
+		CacheBytes:    sizeOf(c, "cache-size"),
+		DiskFreeLimit: sizeOf(c, "disk-free-limit"),
+	}
+	if c.IsSet("disk-free-limit") {
+		store.DiskFreeLimit = max(store.DiskFreeLimit, 1) // to the store, 0 means the default
+	}
+	server := amqp.Options{
+		Logger:          logger,
+		Version:         version(),
+		MaxMessageBytes: sizeOf(c, "max-message-size"),
+		MemoryLimit:     sizeOf(c, "memory-limit"),
+		MaxConnections:  c.Int("max-connections"),
+		StreamMetrics:   c.Bool("stream-metrics"),
+		// These have no flags, which any user could read in the process list.
+		DefaultUser:     os.Getenv("RUNNEL_DEFAULT_USER"),
+		DefaultPassword: os.Getenv("RUNNEL_DEFAULT_PASS"),
+	}
+	for _, name := range []string{"max-message-size", "memory-limit", "cache-size"} {
+		if sizeOf(c, name) == 0 {
+			return store, server, fmt.Errorf("--%s must be above 0", name)
+		}
+	}
+	switch {
+	case server.MaxConnections < 1:
+		return store, server, errors.New("--max-connections must be above 0")
+	case (server.DefaultUser == "") != (server.DefaultPassword == ""):
+		return store, server, errors.New("set both RUNNEL_DEFAULT_USER and RUNNEL_DEFAULT_PASS, or neither")
+	}
+	return store, server, nil
+}
+
+func newLogger(out io.Writer, levelName, format string) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(levelName)) != nil {
+		return nil, fmt.Errorf("--log-level %q: use debug, info, warn or error", levelName)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	switch strings.ToLower(format) {
+	case "text":
+		return slog.New(slog.NewTextHandler(out, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(out, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format %q: use text or json", format)
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
+	"github.com/urfave/cli/v2"
+)
+
+const connectTimeout = 10 * time.Second
+
+// withTargetFlags adds the flags that name a server. Every client command takes
+// all of them, so that a script can pass the same to each.
+func withTargetFlags(flags ...cli.Flag) []cli.Flag {
+	text := func(name, value, usage string) cli.Flag {
+		return &cli.StringFlag{Name: name, EnvVars: variable(name), Value: value, Usage: usage}
+	}
+	return append(flags,
+		text("url", defaultURL, "the server's AMQP `URL`; RUNNEL_PASSWORD fills in a missing password"),
+		text("http-url", "", "the server's HTTP `URL`; by default, the host and login of --url"),
+		text("vhost", "", "the `VHOST`; by default, that of --url"),
+		text("tls-ca", "", "trust the authorities in this PEM `FILE`, instead of the system's"),
+		text("tls-client-cert", "", "present the certificate in this PEM `FILE`"),
+		text("tls-client-key", "", "its private key, a PEM `FILE`"),
+	)
+}
+
+const defaultURL = "amqp://guest:guest@127.0.0.1:5672/"
+
+// target is the server that a command works with.
+type target struct {
+	amqpURL *url.URL
+	// uri is the same URL, with its defaults and the flags applied.
+	uri amqp091.URI
+	// tls is nil if no flag asks for more than the defaults.
+	tls *tls.Config
+}
+
+func readTarget(c *cli.Context) (t target, err error) {
+	if t.amqpURL, err = parseURL("url", cmp.Or(c.String("url"), defaultURL), "amqp"); err != nil {
+		return t, err
+	}
+	if t.uri, err = amqp091.ParseURI(t.amqpURL.String()); err != nil {
+		return t, fmt.Errorf("--url: %w", err)
+	}
+	t.uri.Vhost = cmp.Or(c.String("vhost"), t.uri.Vhost)
+	t.tls, err = readClientTLS(c)
+	return t, err
+}
+
+// parseURL reads a URL of that scheme or its secure form. Its errors never
+// repeat the text, which may hold a password.
+func parseURL(flag, text, scheme string) (*url.URL, error) {
+	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = scheme + "://" + text
+	}
+	parsed, err := url.Parse(text)
+	// An @ after the host is the end of a password that holds a /, a ? or a #.
+	if err != nil || strings.TrimSuffix(parsed.Scheme, "s") != scheme || parsed.User == nil && strings.Contains(text, "@") {
+		return nil, fmt.Errorf("--%s must be like %s[s]://USER:PASSWORD@HOST:PORT, with any of : / ? # %% in the login percent-encoded", flag, scheme)
+	}
+	if _, given := parsed.User.Password(); !given && parsed.User != nil {
+		password, found := os.LookupEnv("RUNNEL_PASSWORD")
+		if !found {
+			return nil, fmt.Errorf("--%s has a user but no password: add one, or set RUNNEL_PASSWORD", flag)
+		}
+		parsed.User = url.UserPassword(parsed.User.Username(), password)
+	}
+	return parsed, nil
+}
+
+func readClientTLS(c *cli.Context) (config *tls.Config, err error) {
+	authorities, cert, key := c.String("tls-ca"), c.String("tls-client-cert"), c.String("tls-client-key")
+	if authorities == "" && cert == "" && key == "" {
+		return nil, nil
+	}
+	config = &tls.Config{MinVersion: tls.VersionTLS12}
+	if authorities != "" {
+		if config.RootCAs, err = readAuthorities(authorities); err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+	}
+	if cert != "" || key != "" {
+		// One file may hold both.
+		pair, err := tls.LoadX509KeyPair(cert, cmp.Or(key, cert))
+		if err != nil {
+			return nil, fmt.Errorf("--tls-client-cert and --tls-client-key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// unreachable explains a failure to connect, and names the flag that may mend it.
+func unreachable(address, flag string, err error) error {
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return fmt.Errorf("the certificate of %s is signed by an unknown authority: name that with --tls-ca", address)
+	}
+	return fmt.Errorf("cannot reach %s: %w; check that the server is running, and --%s", address, rootCause(err), flag)
+}
