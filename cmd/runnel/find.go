@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/runnel/runnel/amqp"
 )
 
 // maxPageMessages is the most that the server gives at once.
@@ -90,7 +92,7 @@ func findQuery(c *cli.Context) (url.Values, error) {
 		case flag == "from" || flag == "to":
 			if at, ok := parseTime(value); ok {
 				value = at.Format(time.RFC3339Nano)
-			} else if ago, err := parseInterval(value); err == nil {
+			} else if ago, err := amqp.ParseInterval(value); err == nil {
 				value = time.Now().Add(-ago).Format(time.RFC3339Nano)
 			}
 		}

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"regexp"
 	"strconv"
@@ -130,32 +128,4 @@ func position(text string) any {
 		return at.Format(time.RFC3339Nano)
 	}
 	return text
-}
-
-const day = 24 * time.Hour
-
-var (
-	intervalUnits = map[string]time.Duration{"Y": 365 * day, "y": 365 * day, "M": 30 * day, "W": 7 * day, "w": 7 * day, "D": day, "d": day, "H": time.Hour}
-	longInterval  = regexp.MustCompile(`^(\d+)([YyMWwDdH])(.*)$`)
-)
-
-// parseInterval reads the intervals that never reach the server as text: a Go
-// duration, after an optional count of a longer unit, as in 90s, 7D or 1d12h.
-func parseInterval(text string) (time.Duration, error) {
-	errForm := fmt.Errorf("%q is not an interval such as 30s, 1h30m or 7D", text)
-	var long time.Duration
-	rest := strings.ReplaceAll(text, " ", "")
-	if match := longInterval.FindStringSubmatch(rest); match != nil {
-		number, err := strconv.ParseInt(match[1], 10, 64)
-		unit := intervalUnits[match[2]]
-		if err != nil || number > int64(math.MaxInt64/unit) {
-			return 0, errForm
-		}
-		long, rest = time.Duration(number)*unit, cmp.Or(match[3], "0s")
-	}
-	short, err := time.ParseDuration(rest)
-	if err != nil || short < 0 || long+short <= 0 {
-		return 0, errForm
-	}
-	return long + short, nil
 }

@@ -146,7 +146,7 @@ func showInterval(interval time.Duration) string {
 	for _, unit := range []struct {
 		name   string
 		length time.Duration
-	}{{"D", day}, {"h", time.Hour}, {"m", time.Minute}} {
+	}{{"D", 24 * time.Hour}, {"h", time.Hour}, {"m", time.Minute}} {
 		if interval%unit.length == 0 {
 			return fmt.Sprint(int64(interval/unit.length), unit.name)
 		}

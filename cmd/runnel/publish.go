@@ -8,6 +8,8 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/urfave/cli/v2"
 
+	"github.com/runnel/runnel/amqp"
+
 	"github.com/runnel/runnel/cmd/runnel/internal/record"
 )
 
@@ -38,7 +40,7 @@ func publish(c *cli.Context) error {
 	}
 	var delay time.Duration
 	if c.IsSet("delay") {
-		if delay, err = parseInterval(c.String("delay")); err != nil {
+		if delay, err = amqp.ParseInterval(c.String("delay")); err != nil {
 			return fmt.Errorf("--delay: %w", err)
 		}
 	}

@@ -122,7 +122,7 @@ func TestPublishReadsLines(t *testing.T) {
 func TestPublishDelays(t *testing.T) {
 	s := startServer(t)
 	s.run("stream", "create", "room")
-	s.typing("later\n").run("publish", "room", "--delay", "2D")
+	s.typing("later\n").run("publish", "room", "--delay", "2 days")
 	s.typing("soon\n").run("publish", "room", "--delay", "10ms")
 	equal(t, s.run("tail", "room", "--from", "first", "--limit", "1"), "soon\n")
 	equal(t, s.bodies("room"), "soon\n")

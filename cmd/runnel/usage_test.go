@@ -56,6 +56,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 	s.refuses(`unexpected argument "two"`, "stream", "delete", "one", "two")
 	s.refuses("NAME=TEXT", "publish", "room", "--header", "colour")
 	s.refuses("--delay", "publish", "room", "--delay", "5")
+	s.refuses(`--delay: "1H30M" is not an interval`, "publish", "room", "--delay", "1H30M")
 	s.refuses("cannot reach 127.0.0.1:0", "tail", "room")
 	s.refuses("--http-url", "stream", "list")
 	for _, url := range []string{"amqp://ada:se/cret@127.0.0.1:0", "amqp://ada:se%cret@127.0.0.1:0", "http://ada:secret@127.0.0.1:0"} {
@@ -102,17 +103,6 @@ func TestSizes(t *testing.T) {
 		size := byteSize(-1)
 		if err := size.Set(text); size != want || (err != nil) != (want == -1) {
 			t.Errorf("%q gave %d, %v", text, size, err)
-		}
-	}
-}
-
-func TestIntervals(t *testing.T) {
-	for text, want := range map[string]time.Duration{
-		"500ms": 500 * time.Millisecond, "1h30m": 90 * time.Minute, "7D": 7 * day, "2w": 14 * day, "1M": 30 * day, "1m": time.Minute, "1d 12h": 36 * time.Hour,
-		"": 0, "5": 0, "0s": 0, "-1s": 0, "1H30M": 0, "300Y": 0, "292Y9000h": 0,
-	} {
-		if got, err := parseInterval(text); got != want || (err != nil) != (want == 0) {
-			t.Errorf("%q gave %s, %v", text, got, err)
 		}
 	}
 }

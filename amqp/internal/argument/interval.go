@@ -21,7 +21,8 @@ const (
 	longest              = 1_000_000 * year
 )
 
-const intervalAdvice = "use a positive whole number and a unit (Y M D h m s), such as 7D or 1h30m"
+// IntervalAdvice tells whoever has mistyped an interval what would work.
+const IntervalAdvice = "use a positive whole number and a unit (Y M D h m s), such as 7D or 1h30m"
 
 var units = map[string]Interval{
 	"y": year, "year": year, "month": 30 * day, "w": 7 * day, "week": 7 * day, "d": day, "day": day,

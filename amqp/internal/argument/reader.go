@@ -162,7 +162,7 @@ func (r *reader) interval(name string) Interval {
 	text, _ := Text(value)
 	interval, ok := ParseInterval(text)
 	if present && !ok {
-		r.refuse(name, intervalAdvice)
+		r.refuse(name, IntervalAdvice)
 	} else if present {
 		r.meanings[name] = interval.String()
 	}
