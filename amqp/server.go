@@ -28,8 +28,8 @@ const (
 	DefaultMaxConnections  = 50_000
 )
 
-// largestMaxMessageBytes is also RabbitMQ's.
-const largestMaxMessageBytes = 512 << 20
+// LargestMaxMessageBytes is the most that Options.MaxMessageBytes may be, as in RabbitMQ.
+const LargestMaxMessageBytes = 512 << 20
 
 // maxSurplusConnections is how many at a time, past the limit, are told why they are refused.
 const maxSurplusConnections = 128
@@ -40,7 +40,7 @@ type Options struct {
 	Logger *slog.Logger
 	// Version is told to clients.
 	Version string
-	// MaxMessageBytes is the largest body, at most 512 MiB.
+	// MaxMessageBytes is the largest body.
 	MaxMessageBytes int64
 	// MemoryLimit bounds the buffers of connections, transactions included. Their
 	// channels, consumers and unacked deliveries may take as much again.
@@ -55,7 +55,7 @@ type Options struct {
 
 func (o Options) withDefaults() (Options, error) {
 	switch {
-	case o.MaxMessageBytes < 0 || o.MaxMessageBytes > largestMaxMessageBytes:
+	case o.MaxMessageBytes < 0 || o.MaxMessageBytes > LargestMaxMessageBytes:
 		return o, fmt.Errorf("the largest message must be from 1 byte to 512 MiB, not %d bytes", o.MaxMessageBytes)
 	case o.MemoryLimit < 0 || o.MaxConnections < 0:
 		return o, errors.New("the limits on memory and connections must not be negative")

@@ -72,6 +72,8 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 		}
 	}
 	switch {
+	case server.MaxMessageBytes > amqp.LargestMaxMessageBytes:
+		return store, server, fmt.Errorf("--max-message-size must be at most %s", byteSize(amqp.LargestMaxMessageBytes))
 	case server.MaxConnections < 1:
 		return store, server, errors.New("--max-connections must be above 0")
 	case (server.DefaultUser == "") != (server.DefaultPassword == ""):

@@ -50,6 +50,7 @@ func TestServeRefusesInOneLine(t *testing.T) {
 	s.refuses("--log-level", "serve", "--log-level", "loud")
 	s.refuses("--log-format", "serve", "--log-format", "xml")
 	s.refuses("--memory-limit must be above 0", "serve", "--memory-limit", "0")
+	s.refuses("--max-message-size must be at most 512 MiB", "serve", "--max-message-size", "1GiB")
 	s.refuses("need both --tls-cert and --tls-key", "serve", "--amqps-addr", "127.0.0.1:0")
 	s.refuses("no address uses them", "serve", "--tls-cert", "file", "--tls-key", "file")
 	s.refuses("PEM", "serve", "--https-addr", "127.0.0.1:0", "--tls-cert", "file", "--tls-key", "file")
