@@ -12,6 +12,7 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
+	"github.com/runnel/runnel/amqp/internal/amqptest"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
@@ -86,7 +87,7 @@ func checkError(t *testing.T, err error, want string) {
 }
 
 func TestEveryWorkloadGivesAFigureAndCleansUp(t *testing.T) {
-	url := startBroker(t)
+	url := amqptest.Start(t, amqptest.Options{}).URL()
 	// These go past the window and the prefetch; the rest only have to work.
 	counts := map[string]int{"publish": pipelined + 100, "filter": 2500, "queue": 2 * prefetch}
 	for name, open := range clients {
@@ -129,7 +130,7 @@ func swapTenth() func(int, delivery) []delivery {
 }
 
 func TestAFaultyDeliveryFailsTheRun(t *testing.T) {
-	url := startBroker(t)
+	url := amqptest.Start(t, amqptest.Options{}).URL()
 	for name, test := range map[string]struct {
 		tamper func(int, delivery) []delivery
 		want   string
@@ -151,7 +152,7 @@ func TestAFaultyDeliveryFailsTheRun(t *testing.T) {
 }
 
 func TestACancelledRunSaysHowFarItGotAndCleansUp(t *testing.T) {
-	url := startBroker(t)
+	url := amqptest.Start(t, amqptest.Options{}).URL()
 	for name, open := range clients {
 		t.Run(string(name), func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
@@ -183,7 +184,7 @@ func TestASilentBrokerTimesOut(t *testing.T) {
 }
 
 func TestMistakesAreExplainedWithoutThePassword(t *testing.T) {
-	url := startBroker(t)
+	url := amqptest.Start(t, amqptest.Options{}).URL()
 	for want, options := range map[string]Options{
 		`unknown workload "publsh"`: {URL: url, Workload: "publsh"},
 		`unknown client "pika"`:     {URL: url, Workload: "publish", Client: "pika"},

@@ -2,36 +2,11 @@ package main
 
 import (
 	"encoding/json"
-	"net"
 	"strings"
 	"testing"
 
 	"github.com/urfave/cli/v2"
-
-	"github.com/runnel/runnel/amqp"
-	"github.com/runnel/runnel/stream"
 )
-
-// benchBroker runs a Runnel until the test ends, and returns its address.
-func benchBroker(t *testing.T) string {
-	t.Helper()
-	store, err := stream.Open(stream.Options{Dir: t.TempDir()})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = store.Close() })
-	server, err := amqp.NewServer(store, amqp.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(func() { _ = server.Close() })
-	return listener.Addr().String()
-}
 
 func benchOutput(t *testing.T, address string, arguments ...string) (string, error) {
 	var output strings.Builder
@@ -41,7 +16,7 @@ func benchOutput(t *testing.T, address string, arguments ...string) (string, err
 }
 
 func TestBenchComparesTwoBrokers(t *testing.T) {
-	first, second := benchBroker(t), benchBroker(t)
+	first, second := startServer(t).addresses["amqp"], newShell(t).serve().addresses["amqp"]
 	output, err := benchOutput(t, first, "--peer", "amqp://guest:guest@"+second,
 		"--workloads", "replay,latency", "--count", "40", "--scale", "0.5", "--runs", "2", "--json")
 	if err != nil {
@@ -79,7 +54,7 @@ publish         messages/s         2,000 (1,000 to 3,000)                 100   
 }
 
 func TestBenchRefusesMistakesBeforeMeasuring(t *testing.T) {
-	address := benchBroker(t)
+	address := startServer(t).addresses["amqp"]
 	for want, arguments := range map[string][]string{
 		`unknown workload "publsh"`:    {"--workloads", "publish,publsh"},
 		`unexpected argument "replay"`: {"replay"},

@@ -122,6 +122,9 @@ func (s *Server) Administer(change func(*broker.Broker)) {
 // Address is the host and port that the server listens on.
 func (s *Server) Address() string { return s.listener.Addr().String() }
 
+// URL is for a client that dials by itself, as guest.
+func (s *Server) URL() string { return "amqp://guest:guest@" + s.Address() + "/" }
+
 // Socket connects to the server, and sends nothing.
 func (s *Server) Socket() net.Conn {
 	s.t.Helper()
