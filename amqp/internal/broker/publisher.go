@@ -65,7 +65,6 @@ type Publisher struct {
 
 	router router
 	fields wire.Fields
-	entry  stream.Entry
 	terms  []filter.Term
 }
 
@@ -129,6 +128,8 @@ func (p *Publisher) add(m *Message) (Fate, error) {
 	}
 	if p.router.route(p.vhost, m.exchange, m); !p.router.routed() {
 		p.vhost.broker.Counters.Unroutable.Add(1)
+		// A crash could still undo the change that took its route away.
+		p.ticket = max(p.ticket, stream.Ticket(p.vhost.broker.lastChange.Load()))
 		return Unroutable, nil
 	}
 	if err := p.admitProducer(m); err != nil {
@@ -160,13 +161,13 @@ func (p *Publisher) admitProducer(m *Message) error {
 // place adds a message to everything that the router has found.
 func (p *Publisher) place(m *Message) (fate Fate, err error) {
 	var overflowed []*Queue
-	var forStreams *stream.Entry
+	var forStreams stream.Entry
 	for _, q := range p.router.queues {
 		if q.IsStream() {
-			if forStreams == nil {
+			if forStreams.Head == nil {
 				forStreams = p.streamEntry(m)
 			}
-			p.batch.Append(q.logs[0], forStreams)
+			p.batch.Append(q.logs[0], &forStreams)
 		} else if !p.enqueue(q, m) {
 			if fate = Refused; q.settings.Load().Overflow == argument.RejectPublishDLX {
 				overflowed = append(overflowed, q)
@@ -197,7 +198,8 @@ func (p *Publisher) placeIn(q *Queue, m *Message) error {
 	return err
 }
 
-func (p *Publisher) streamEntry(m *Message) *stream.Entry {
+// streamEntry returns an entry whose terms are valid until the next call.
+func (p *Publisher) streamEntry(m *Message) stream.Entry {
 	head, properties := m.Envelope, m.Envelope.Properties()
 	p.terms = p.terms[:0]
 	if len(properties.Headers()) > 0 || properties.Has(wire.MessageID) {
@@ -207,11 +209,10 @@ func (p *Publisher) streamEntry(m *Message) *stream.Entry {
 	if m.directions.Copied || !m.checked && properties.Has(wire.HeadersTable) {
 		head = head.WithProperties(properties.WithHeaders(nil, wire.BlindCopyHeader, wire.OwnDeathsHeader))
 	}
-	p.entry = stream.Entry{
+	return stream.Entry{
 		Head: head, Body: m.Body, Size: int64(len(properties) + len(m.Body)), Terms: p.terms,
 		Producer: m.directions.Producer, Sequence: m.directions.Sequence,
 	}
-	return &p.entry
 }
 
 func (p *Publisher) enqueue(q *Queue, m *Message) (accepted bool) {
@@ -262,7 +263,6 @@ func (p *Publisher) Commit() (stream.Ticket, error) {
 		p.vhost.broker.Counters.Published.Add(p.published)
 		p.published = 0
 	}
-	p.entry = stream.Entry{} // it may hold a large body
 	if err != nil {
 		p.failure = err
 	}
