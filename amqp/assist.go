@@ -41,9 +41,7 @@ func (w *writer) sendAtOnce(out *output) bool {
 			return false
 		}
 	}
-	w.keep(out.bytes)
-	out.discard(&w.connection.account)
-	w.giveBack()
+	w.release(out)
 	return true
 }
 

@@ -200,9 +200,18 @@ func (w *writer) keep(buffer []byte) {
 	}
 }
 
+// release ends the use of an output. What is left of a borrowed buffer may look
+// small, but must not be kept: another connection has it next.
+func (w *writer) release(out *output) {
+	if w.borrowed == nil {
+		w.keep(out.bytes)
+	}
+	out.discard(&w.connection.account)
+	w.giveBack()
+}
+
 func (w *writer) send(out output) error {
-	defer w.giveBack()
-	defer out.discard(&w.connection.account)
+	defer w.release(&out)
 	start := 0
 	for _, pending := range out.bodies {
 		if err := w.write(out.bytes[start:pending.at]); err != nil {
@@ -213,9 +222,7 @@ func (w *writer) send(out output) error {
 		}
 		start = pending.at
 	}
-	err := w.write(out.bytes[start:])
-	w.keep(out.bytes)
-	return err
+	return w.write(out.bytes[start:])
 }
 
 func (w *writer) sendBody(pending pendingBody) error {
