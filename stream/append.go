@@ -15,11 +15,11 @@ const (
 // stored much like one written in bulk.
 func (w *write) append(p *pendingAppend, now int64) error {
 	log := p.log
+	// What is dropped is urgent too: its original, or the log's deletion, may still await the fsync.
+	w.urgent = w.urgent || !log.options.Async
 	if log.deleted.Load() {
 		return nil
 	}
-	// A duplicate is urgent too: its original may still await the fsync.
-	w.urgent = w.urgent || !log.options.Async
 	change := logChange{log: log, head: log.applied}
 	hasLargeBody, err := w.resolveSpecial(p, &change.head)
 	if err != nil || p.count == 0 {

@@ -204,7 +204,7 @@ func (b *Batch) reset() {
 
 // Commit applies the batch and empties it, even if it fails. The ticket is
 // synced when the changes are on disk. It is zero, and the fsync follows within
-// 200 ms, if the batch touches only Async logs.
+// 200 ms, if the batch only appends to or settles in Async logs.
 func (s *Store) Commit(b *Batch) (Ticket, error) {
 	if b.Empty() {
 		return 0, nil

@@ -319,6 +319,7 @@ func TestRepairKeepsAllButALostBody(t *testing.T) {
 func TestRepairLooksBeneathADamagedTable(t *testing.T) {
 	f, files, want := newDamageable(t)
 	f.reopen()
+	check(t, f.compact(t.Context(), allKeys())) // or a compaction might write the newest table
 	f.fill(f.Log(want.stream), 1, 100)
 	check(t, f.Close())
 	// The newest table is small, but its keys span those of every log.

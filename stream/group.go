@@ -245,11 +245,10 @@ type GroupStats struct {
 func (g *Group) Stats() (GroupStats, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	v, err := g.retainedView()
+	v, err := g.catchUpWithRetention()
 	if err != nil {
 		return GroupStats{}, err
 	}
-	g.dropTrimmedHeld(v.front.floor)
 	behind := int64(len(g.ready)) + g.ordering.blockedCount()
 	stats := GroupStats{
 		Position: g.cursor.position, Unread: behind + g.log.messagesBetween(g.cursor.position, v.visible.next),

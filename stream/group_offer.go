@@ -207,21 +207,31 @@ func (g *Group) dropTrimmedHeld(floor int64) {
 	g.dropTrimmedReady(floor)
 }
 
-// followRetention brings a group that nobody reads up to the floor, and logs its losses.
-func (g *Group) followRetention() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+// catchUpWithRetention is retainedView for all that the group holds.
+func (g *Group) catchUpWithRetention() (view, error) {
 	before := g.trimmed
 	v, err := g.retainedView()
 	if err != nil {
-		return
+		return v, err
 	}
 	if g.dropTrimmedHeld(v.front.floor); g.trimmed != before {
 		g.log.watchers.wake() // what was dropped may have been holding others back
+	}
+	return v, nil
+}
+
+// followRetention brings a group that nobody reads up to the floor, and logs its
+// losses. It reports whether some must wait to be logged by a later call.
+func (g *Group) followRetention() (unlogged bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if _, err := g.catchUpWithRetention(); err != nil {
+		return false
 	}
 	if g.trimmed > g.trimmedLogged && time.Since(g.loggedAt) > trimLogInterval {
 		g.log.store.options.Logger.Warn("retention removed messages that a group had not settled",
 			"log", g.log.id, "group", g.name, "messages", g.trimmed-g.trimmedLogged, "total", g.trimmed)
 		g.trimmedLogged, g.loggedAt = g.trimmed, time.Now()
 	}
+	return g.trimmed > g.trimmedLogged
 }

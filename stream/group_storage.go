@@ -44,6 +44,7 @@ func newGroup(log *Log, id uint64, name string) *Group {
 // batch. The log must have no group of that name. The group may be used once
 // the batch is committed.
 func (l *Log) CreateGroup(b *Batch, name string, from int64) *Group {
+	_, _ = l.retainedView() // so that earlier trims do not count against it; Health reports a failure
 	g := newGroup(l, l.store.nextID.Add(1), name)
 	b.changes = append(b.changes, func(w *write) error {
 		if l.deleted.Load() {
@@ -211,7 +212,7 @@ func (s *Store) loadGroup(key, value []byte) error {
 	d.numbers(&g.cursor.position, &g.suspectBelow, &g.passedBytes, &g.trimmed)
 	g.name, g.options.Settings, g.trimmedLogged = string(d.bytes()), bytes.Clone(d.bytes()), g.trimmed
 	// A queue's consumers rely on the flag to spot repeats, and deliveries are not synced.
-	if !s.counters.clean && log.options.Consumed && g.cursor.position < log.applied.next {
+	if !s.counters.clean && log.options.Consumed && g.suspectBelow < log.applied.next {
 		g.suspectBelow = log.applied.next
 		g.markUnsaved()
 	}

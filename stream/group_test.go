@@ -1,7 +1,11 @@
 package stream
 
 import (
+	"bytes"
+	"log/slog"
+	"regexp"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -172,4 +176,63 @@ func TestDeletedGroupLeavesNothing(t *testing.T) {
 	wantError(t, err, ErrDeleted)
 	f.reopenVerified()
 	equal(t, "keys left", f.countKeys(kindGroup.all())+f.countKeys(kindUnsettled.all()), 0)
+}
+
+func TestQueueSuspectsWhatWasGivenBackUnsent(t *testing.T) {
+	files := vfs.NewCrashableMem()
+	f := newFixture(t, Options{FS: files})
+	log := f.createLog(LogOptions{Consumed: true})
+	group := f.createGroup(log, "")
+	f.fill(log, 1, 1)
+	takeAll(t, group)
+	group.Return(0, Delivery{})
+	check(t, f.Tidy())
+	f.createLog(LogOptions{}) // for its fsync
+
+	crashed := newFixture(t, Options{FS: cloneFiles(files)})
+	_, redelivered := takeAll(t, crashed.Log(log.ID()).Groups()[0])
+	equal(t, "redelivered", redelivered, 1)
+}
+
+func TestWhoeverFindsHeldMessagesTrimmedWakesTheGroup(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.tidying.Lock() // or tidying could find them first
+	defer f.tidying.Unlock()
+	log := f.createLog(LogOptions{})
+	log.SetRetention(retention.Policy{MaxAge: time.Minute})
+	group := f.createGroup(log, "workers")
+	f.fill(log, 1, 1)
+	takeAll(t, group)
+	group.Retry(0, time.Hour)
+	woken := make(chan struct{}, 1)
+	defer log.Watch(func() { signal(woken) })()
+	f.advance(2 * time.Minute)
+	equal(t, "trimmed", groupStats(t, group).Trimmed, 1)
+	equal(t, "wakes", len(woken), 1)
+}
+
+func TestANewGroupHasLostNothing(t *testing.T) {
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{})
+	log.SetRetention(retention.Policy{MaxMessages: 1})
+	f.fill(log, 5, 1)
+	equal(t, "trimmed", groupStats(t, f.createGroup(log, "workers")).Trimmed, 0)
+}
+
+func TestEveryTrimFromUnderAGroupIsLogged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var logs bytes.Buffer
+		f := newFixture(t, Options{Logger: slog.New(slog.NewTextHandler(&logs, nil))})
+		log := f.createLog(LogOptions{})
+		log.SetRetention(retention.Policy{MaxMessages: 1})
+		f.createGroup(log, "workers")
+		for range 3 {
+			f.fill(log, 5, 1)
+			time.Sleep(2 * tidyInterval)
+		}
+		time.Sleep(2 * trimLogInterval)
+		check(t, f.Close())
+		totals := regexp.MustCompile(`total=\d+`).FindAllString(logs.String(), -1)
+		equalSlices(t, "warnings", totals, []string{"total=4", "total=14"})
+	})
 }

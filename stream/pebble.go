@@ -162,6 +162,7 @@ func (s *Store) scan(keys keyRange, visit func(key, value []byte) error) error {
 }
 
 func scanAndClose(iterator *pebble.Iterator, visit func(key, value []byte) error) (err error) {
+	defer func() { err = errors.Join(err, iterator.Close()) }()
 	for valid := iterator.First(); valid; valid = iterator.Next() {
 		var value []byte
 		if value, err = iterator.ValueAndErr(); err == nil {
@@ -172,9 +173,9 @@ func scanAndClose(iterator *pebble.Iterator, visit func(key, value []byte) error
 		}
 	}
 	if errors.Is(err, errStop) {
-		err = nil
+		return nil
 	}
-	return errors.Join(err, iterator.Close())
+	return err
 }
 
 // get shows a key's value to use, if it has one. The caller holds writing or reading.
@@ -185,5 +186,6 @@ func (s *Store) get(key []byte, use func(value []byte) error) (found bool, err e
 	} else if err != nil {
 		return false, s.inspect(err)
 	}
-	return true, s.inspect(errors.Join(use(value), closer.Close()))
+	defer func() { err = s.inspect(errors.Join(err, closer.Close())) }()
+	return true, use(value)
 }

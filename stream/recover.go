@@ -64,8 +64,8 @@ func (s *Store) checkCommit() error {
 	return s.directory.witness.check(stored.commit)
 }
 
-// load reads the state that is kept in memory: a little for each log, group
-// and segment, and nothing for each message.
+// load reads the state that is kept in memory: a little for each log, group,
+// segment and unsettled message.
 func (s *Store) load() error {
 	if _, err := s.get(kindCounters.key(), s.counters.decode); err != nil {
 		return err

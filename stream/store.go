@@ -5,9 +5,9 @@
 // read by a [Cursor], which only reads, or through a [Group], which also
 // records what is settled. docs/format.md describes what is on disk.
 //
-// Locks nest in this order: Store.keepOpen, a Group, a Log's trimming lock,
-// Store.writing, Store.reading, and last the short locks that are never held
-// across I/O.
+// Locks nest in this order: Store.keepOpen, Store.tidying or the reclaimer's,
+// a Group, a Log's trimming lock, Store.writing, Store.reading, and last the
+// short locks that are never held across I/O.
 package stream
 
 import (

@@ -191,6 +191,61 @@ func TestNothingShowsBeforeItsFsync(t *testing.T) {
 	equal(t, "messages", len(f.read(synced, CursorOptions{})), 1)
 }
 
+func TestAnAppendToADeletedLogWaitsForTheDeletion(t *testing.T) {
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{})
+	var deletion, late Batch
+	late.Append(log, newEntry("", nil))
+	deletion.DeleteLog(log)
+	deleted, err := f.Commit(&deletion)
+	check(t, err)
+	appended, err := f.Commit(&late)
+	check(t, err)
+	equal(t, "the ticket covers the deletion", appended >= deleted, true)
+}
+
+// A backup saves floors while tidying may be destroying their logs.
+func TestSavingAFloorDoesNotOutliveItsLog(t *testing.T) {
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{})
+	var b Batch
+	b.DeleteLog(log)
+	f.commit(&b)
+	check(t, f.Tidy())
+	log.frontUnsaved = true // as a backup may have seen it a moment before
+	check(t, log.saveFloor())
+	f.reopenVerified()
+}
+
+// A connection outlives a panic of its own, so that must hold up nobody else.
+func TestAVisitorThatPanicsLeavesNothingHeld(t *testing.T) {
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{})
+	group := f.createGroup(log, "workers")
+	f.fill(log, 2, LargeBody)
+	var b Batch
+	b.SetMetadata("key", nil)
+	f.commit(&b)
+	takeAll(t, group)
+	group.Release(1, 1)
+	cursor, err := log.NewCursor(CursorOptions{})
+	check(t, err)
+	for name, read := range map[string]func(){
+		"Read":  func() { _, _ = cursor.Read(func(*Message) bool { panic("visited") }) },
+		"Offer": func() { _, _ = group.Offer(func(*Message, Delivery) bool { panic("visited") }) },
+		"Fetch": func() {
+			_ = group.Fetch(func() (int64, bool) { return 0, true }, func(*Message) bool { panic("visited") })
+		},
+		"Metadata": func() { _ = f.Metadata(func(string, []byte) error { panic("visited") }) },
+	} {
+		func() {
+			defer func() { equal(t, name, fmt.Sprint(recover()), "visited") }()
+			read()
+		}()
+	}
+	f.reopen() // which waits for readers, and fails if an iterator is open
+}
+
 type smallVolume struct {
 	vfs.FS
 	free atomic.Uint64

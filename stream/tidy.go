@@ -85,12 +85,12 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	}
 	if !l.options.Consumed {
 		for _, group := range l.Groups() {
-			group.followRetention()
+			again = group.followRetention() || again
 		}
 		err = l.summarizeRuns()
 	}
 	ageing := v.policy.MaxAge > 0 && v.stats().Messages > 0
-	return ageing || unwanted.count > 0 && l.tidy.calm < calmTidyPasses, err
+	return again || ageing || unwanted.count > 0 && l.tidy.calm < calmTidyPasses, err
 }
 
 // unwanted says what may be dropped: what retention has passed or, in a

@@ -113,12 +113,26 @@ func (l *Log) changeFront(change func(*write, *front) error) error {
 // no looser policy or earlier clock brings it back after a restart.
 func (s *Store) saveFloors() (err error) {
 	for _, log := range s.allLogs() {
-		log.trimming.Lock()
-		unsaved := log.frontUnsaved
-		log.trimming.Unlock()
-		if unsaved {
-			err = errors.Join(err, log.changeFront(func(*write, *front) error { return nil }))
+		err = errors.Join(err, log.saveFloor())
+	}
+	return err
+}
+
+func (l *Log) saveFloor() error {
+	l.trimming.Lock()
+	unsaved := l.frontUnsaved
+	l.trimming.Unlock()
+	if !unsaved {
+		return nil
+	}
+	err := l.changeFront(func(*write, *front) error {
+		if l.deleted.Load() {
+			return ErrDeleted // its head may have gone, and a front must not outlive that
 		}
+		return nil
+	})
+	if errors.Is(err, ErrDeleted) {
+		return nil
 	}
 	return err
 }

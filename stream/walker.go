@@ -178,10 +178,11 @@ func (w *walker) loadTail() error {
 }
 
 // walk runs a walk of the log as it is in the view.
-func (l *Log) walk(v view, steps func(*walker) error) error {
+func (l *Log) walk(v view, steps func(*walker) error) (err error) {
 	var w walker
 	if err := w.begin(l, v); err != nil {
 		return err
 	}
-	return errors.Join(l.store.inspect(steps(&w)), w.end())
+	defer func() { err = errors.Join(err, w.end()) }()
+	return l.store.inspect(steps(&w))
 }
