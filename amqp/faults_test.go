@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -243,5 +244,59 @@ func TestPublisherCannotOutrunTheDisk(t *testing.T) {
 	open()
 	for confirmed := uint64(0); confirmed < uint64(sent*1024); {
 		confirmed = amqptest.Expect[*wire.BasicAck](raw).DeliveryTag
+	}
+}
+
+// A crash could undo the change, and bring back a stream without a message that was confirmed.
+func TestAConfirmWaitsForTheChangeThatLeftItsMessageNoRoute(t *testing.T) {
+	for name, change := range map[string]wire.Method{
+		"unbind": &wire.QueueUnbind{Queue: "s", Exchange: "amq.fanout"},
+		"delete": &wire.QueueDelete{Queue: "s"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var disk gatedDisk
+				server := startOnFiles(t, disk.files())
+				channel, administrator := server.Channel(), server.Raw()
+				channel.DeclareStream("s", nil)
+				amqptest.Check(t, channel.QueueBind("s", "", "amq.fanout", false, nil))
+				open := disk.shut()
+				defer open()
+				administrator.Send(1, change)
+				synctest.Wait()
+				confirmation, err := channel.PublishWithDeferredConfirm("amq.fanout", "", false, false, amqp091.Publishing{})
+				amqptest.Check(t, err)
+				if synctest.Wait(); confirmation.Acked() {
+					t.Error("the confirm came before the fsync")
+				}
+				if open(); !confirmation.Wait() {
+					t.Error("the message was refused")
+				}
+				administrator.Next()
+			})
+		})
+	}
+}
+
+func TestAQueueOutlivesAFailedRead(t *testing.T) {
+	var failing atomic.Bool
+	server := startOnFiles(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if failing.Load() && op.Kind == errorfs.OpOpen && strings.HasSuffix(op.Path, ".sst") {
+			return syscall.EMFILE
+		}
+		return nil
+	})))
+	channel := server.Channel()
+	channel.DeclareQueue("q", nil)
+	channel.SendText("q", strings.Repeat("x", 20_000))
+	server.Restart()
+
+	failing.Store(true)
+	channel = server.Channel()
+	_, _, err := channel.Get("q", true)
+	amqptest.WantRefusal(t, err, amqp091.InternalError)
+	failing.Store(false)
+	if got := amqptest.Await(t, server.Channel().Subscribe("q", 1, nil)); len(got.Body) != 20_000 {
+		t.Errorf("got a body of %d bytes", len(got.Body))
 	}
 }

@@ -58,13 +58,11 @@ func (q *Queue) Oldest() (arrived time.Time, err error) {
 // Browse shows a stream's matches to visit, oldest first; visit may block. If
 // there is a match beyond the limit, it returns that one's offset.
 func (q *Queue) Browse(ctx context.Context, query Query, visit func(Found) error) (next *int64, err error) {
-	scans := q.vhost.broker.Scans
 	cursor, from, err := q.cursorFor(query)
 	for progress := stream.Stopped; err == nil && next == nil && progress != stream.Finished && progress != stream.CaughtUp; {
 		var found []Found
 		size := 0
-		hasTurn := progress == stream.Yielded && scans.Enter(ctx.Done())
-		progress, err = cursor.Read(func(m *stream.Message) bool {
+		progress, err = q.readShare(ctx, cursor, progress == stream.Yielded, func(m *stream.Message) bool {
 			switch {
 			case m.Offset < from: // counting back from the end knows no other start
 				return true
@@ -78,9 +76,6 @@ func (q *Queue) Browse(ctx context.Context, query Query, visit func(Found) error
 			size, query.Limit = size+len(m.Head)+m.BodySize(), query.Limit-1
 			return true
 		})
-		if hasTurn {
-			scans.Leave()
-		}
 		for _, each := range found {
 			if err == nil {
 				err = visit(each)
@@ -90,6 +85,14 @@ func (q *Queue) Browse(ctx context.Context, query Query, visit func(Found) error
 		err = cmp.Or(err, ctx.Err())
 	}
 	return next, q.explain(err)
+}
+
+// readShare reads once. A long scan waits for its turn first.
+func (q *Queue) readShare(ctx context.Context, cursor *stream.Cursor, scanning bool, visit func(*stream.Message) bool) (stream.Progress, error) {
+	if scans := q.vhost.broker.Scans; scanning && scans.Enter(ctx.Done()) {
+		defer scans.Leave()
+	}
+	return cursor.Read(visit)
 }
 
 func (q *Queue) cursorFor(query Query) (_ *stream.Cursor, from int64, err error) {

@@ -12,6 +12,8 @@ import (
 const (
 	// maxOutbox bounds what a member whose socket has stalled keeps from the others.
 	maxOutbox = 2048
+	// keptOutbox is the most room that a member keeps while it holds nothing.
+	keptOutbox = 8
 	// idleCheckInterval replaces clockCheckInterval while nobody consumes.
 	idleCheckInterval = time.Minute
 )

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
@@ -38,7 +40,25 @@ func (q *Queue) addGroup(stored *stream.Group) *group {
 	return g
 }
 
-func (q *Queue) deadStreamName(group string) string { return q.Name + ".dead." + group }
+// deadInfix joins the names of a stream and a group into that of their dead stream.
+const deadInfix = ".dead."
+
+func (q *Queue) deadStreamName(group string) string { return q.Name + deadInfix + group }
+
+// isDeadStreamName reports whether some group's dead messages go to that name. The caller holds the lock.
+func (v *VHost) isDeadStreamName(name string) bool {
+	for index := range len(name) {
+		group, found := strings.CutPrefix(name[index:], deadInfix)
+		if !found {
+			continue
+		}
+		named := func(g *stream.Group) bool { return g.Name() == group }
+		if q := v.queues[name[:index]]; q != nil && q.IsStream() && slices.ContainsFunc(q.logs[0].Groups(), named) {
+			return true
+		}
+	}
+	return false
+}
 
 func (q *Queue) joinGroup(options *ConsumerOptions, reading argument.Reading) (Consumer, error) {
 	b, name := q.vhost.broker, reading.Group.Name
@@ -134,7 +154,7 @@ func (g *group) configure(reading argument.Reading) error {
 	g.unjoined = false
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.settings, g.singleActive, g.chained, g.err = settings, settings.SingleActive, settings.OrderBy != "", nil
+	g.settings, g.singleActive, g.chained = settings, settings.SingleActive, settings.OrderBy != ""
 	return g.stored.Configure(options)
 }
 
@@ -203,5 +223,9 @@ func (g *group) bury(p *Publisher, letter *deadLetter) error {
 	added := wire.Headers(nil).AppendInteger("x-original-offset", letter.offset).
 		AppendInteger(deliveryCountHeader, letter.failures).Append("x-dead-reason", letter.reason)
 	properties := letter.envelope.Properties().WithHeaders(added, argument.ProducerHeader, argument.SequenceHeader)
-	return p.placeIn(dead, &Message{Envelope: letter.envelope.WithProperties(properties), Body: letter.body})
+	m := &Message{Envelope: letter.envelope.WithProperties(properties), Body: letter.body}
+	if !dead.IsStream() { // declared just as the group was made, and free to drop the message
+		return p.keepUnroutable(m)
+	}
+	return p.placeIn(dead, m)
 }

@@ -68,10 +68,13 @@ func (m *member) refill() error {
 		d.kick()
 	}
 	m.sending, m.outbox, m.sent = m.outbox, m.sending[:0], 0
-	if len(m.sending) == 0 {
-		return d.err
+	if len(m.sending) > 0 {
+		return nil
 	}
-	return nil
+	if m.held == 0 && max(cap(m.sending), cap(m.outbox)) > keptOutbox {
+		m.sending, m.outbox = nil, nil
+	}
+	return d.err
 }
 
 func (m *member) Deliver(send func(*Delivery) bool) (_ stream.Progress, err error) {

@@ -121,12 +121,20 @@ func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (argument.Queue
 		err = v.checkEquivalent(queueKind, d.Name, current.meanings(held), d.meanings(meanings))
 	case !serverNamed && strings.HasPrefix(d.Name, reservedPrefix):
 		err = errReservedName(queueKind, d.Name)
+	case settings.Type != argument.Stream && d.Name == UnroutableStream:
+		err = errKeptName(d.Name, "messages with no route")
+	case settings.Type != argument.Stream && v.isDeadStreamName(d.Name):
+		err = errKeptName(d.Name, "a group's dead messages")
 	case len(v.queues) >= MaxQueues:
 		err = refusal.Invalid.Errorf("vhost '%s' has reached its limit of %d queues and streams", v.name, MaxQueues)
 	default:
 		err = cmp.Or(checkName(queueKind, d.Name), d.checkFlags(settings.Type, serverNamed), v.checkRoom(queueFootprint(d.Arguments, &settings)))
 	}
 	return settings, err
+}
+
+func errKeptName(name, use string) error {
+	return refusal.Invalid.Errorf("invalid arg '%s': '%.80s' is kept for %s; declare it with x-queue-type 'stream'", argument.TypeArgument, name, use)
 }
 
 func (d *QueueDefinition) meanings(arguments argument.Meanings) argument.Meanings {

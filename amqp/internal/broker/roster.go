@@ -19,6 +19,9 @@ func (d *dispatcher) admit(m *member) error {
 	if len(d.members) >= MaxMembers {
 		return refusal.Invalid.Errorf("the limit of %d consumers that share messages is reached for %s", MaxMembers, d.queue.label())
 	}
+	if len(d.members) == 0 {
+		d.err = nil // a read may fail only once, as when files have run out
+	}
 	// It goes to the back of its priority's round, which is just before the turn if that has begun.
 	index := sort.Search(len(d.members), func(index int) bool { return d.members[index].priority < m.priority })
 	if d.turn > 0 && d.turn < index && d.members[d.turn-1].priority == m.priority {
