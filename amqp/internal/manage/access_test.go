@@ -142,8 +142,8 @@ const accessScene = `{
 		{"vhost": "v", "user": "write", "configure": ".*", "write": "^other$", "read": ".*"},
 		{"vhost": "v", "user": "read", "configure": ".*", "write": ".*", "read": "^other$"}],
 	"policies": [{"vhost": "v", "name": "it", "pattern": "^none$", "definition": {"max-age": "1h"}}],
-	"exchanges": [{"vhost": "v", "name": "it"}],
-	"queues": [{"vhost": "v", "name": "it"}, {"vhost": "v", "name": "log", "durable": true, "type": "stream"}],
+	"exchanges": [{"vhost": "v", "name": "it", "durable": false}],
+	"queues": [{"vhost": "v", "name": "it", "durable": false}, {"vhost": "v", "name": "log", "durable": true, "type": "stream"}],
 	"bindings": [
 		{"vhost": "v", "source": "it", "destination": "it", "destination_type": "queue"},
 		{"vhost": "v", "source": "it", "destination": "it", "destination_type": "exchange"}]

@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"encoding/json"
 	"maps"
 	"strconv"
 	"strings"
@@ -16,13 +17,13 @@ type definitions struct {
 	// RabbitVersion is whose format this is.
 	RabbitVersion string `json:"rabbit_version"`
 
-	Users       []userView           `json:"users,omitzero"`
-	VHosts      []vhostDefinition    `json:"vhosts,omitzero"`
-	Permissions []permissionView     `json:"permissions,omitzero"`
-	Policies    []policyView         `json:"policies"`
-	Queues      []queueDefinition    `json:"queues"`
-	Exchanges   []exchangeDefinition `json:"exchanges"`
-	Bindings    []bindingDefinition  `json:"bindings"`
+	Users       []userView          `json:"users,omitzero"`
+	VHosts      []vhostDefinition   `json:"vhosts,omitzero"`
+	Permissions []permissionView    `json:"permissions,omitzero"`
+	Policies    []policyView        `json:"policies"`
+	Queues      []storedQueue       `json:"queues"`
+	Exchanges   []storedExchange    `json:"exchanges"`
+	Bindings    []bindingDefinition `json:"bindings"`
 	// NeedNewPassword are the users whose hashes RabbitMQ cannot check.
 	NeedNewPassword []string `json:"users_needing_new_password,omitzero"`
 
@@ -30,6 +31,22 @@ type definitions struct {
 	TopicPermissions []foreignItem `json:"topic_permissions,omitzero"`
 	Parameters       []foreignItem `json:"parameters,omitzero"`
 	GlobalParameters []foreignItem `json:"global_parameters,omitzero"`
+}
+
+// In a file, unlike in a PUT, these are durable unless they say otherwise, as in RabbitMQ.
+type (
+	storedQueue    struct{ queueDefinition }
+	storedExchange struct{ exchangeDefinition }
+)
+
+func (q *storedQueue) UnmarshalJSON(data []byte) error {
+	q.Durable = true
+	return json.Unmarshal(data, &q.queueDefinition)
+}
+
+func (e *storedExchange) UnmarshalJSON(data []byte) error {
+	e.Durable = true
+	return json.Unmarshal(data, &e.exchangeDefinition)
 }
 
 type foreignItem struct {
@@ -53,7 +70,7 @@ func (r *request) exportDefinitions() error {
 	}
 	d := definitions{
 		Product: product, Version: r.Version, RabbitVersion: rabbitVersion,
-		Policies: []policyView{}, Queues: []queueDefinition{}, Exchanges: []exchangeDefinition{}, Bindings: []bindingDefinition{},
+		Policies: []policyView{}, Queues: []storedQueue{}, Exchanges: []storedExchange{}, Bindings: []bindingDefinition{},
 	}
 	if _, single := r.path["vhost"]; single {
 		d.addTopology(vhosts[0], "")
@@ -83,14 +100,14 @@ func (d *definitions) addTopology(v *broker.VHost, label string) {
 	queues, exchanges := map[string]bool{}, map[string]bool{}
 	for _, q := range v.Queues() {
 		if !q.Exclusive && !reserved(q.Name) {
-			d.Queues, queues[q.Name] = append(d.Queues, exportQueue(q, label)), true
+			d.Queues, queues[q.Name] = append(d.Queues, storedQueue{exportQueue(q, label)}), true
 		}
 	}
 	for _, e := range v.Exchanges() {
 		if exchanges[e.Name] = true; !e.System() {
 			exchange := describeExchange(v, e).exchangeDefinition
 			exchange.VHost = label
-			d.Exchanges = append(d.Exchanges, exchange)
+			d.Exchanges = append(d.Exchanges, storedExchange{exchange})
 		}
 	}
 	ends := map[string]map[string]bool{toQueue: queues, toExchange: exchanges}

@@ -3,6 +3,7 @@ package manage
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -21,13 +22,16 @@ func (r *request) importDefinitions() error {
 	if err := r.decodeUpTo(maxDefinitionsBytes, &file); err != nil {
 		return err
 	}
-	i := importer{target: r.path["vhost"], ignored: []string{}, dropped: map[end]bool{}}
+	i := importer{target: r.path["vhost"], ignored: []string{}, dropped: map[end]bool{}, sources: map[string]bool{}}
 	i.parsed.Topologies = map[string]*broker.Topology{}
 	if file.empty() {
 		return refusal.Invalid.Errorf("the body has none of users, vhosts, permissions, policies, queues, exchanges and bindings")
 	}
 	if err := cmp.Or(i.readAccess(&file, r.Broker), i.readTopology(&file)); err != nil {
 		return err
+	}
+	if i.target != "" && len(i.sources) > 1 { // one vhost's policies could trim another's streams
+		return refusal.Invalid.Errorf("the file is of several vhosts (%.200s): import it without naming one", strings.Join(slices.Sorted(maps.Keys(i.sources)), ", "))
 	}
 	i.noteForeign(&file)
 	if err := r.Broker.Import(i.parsed); err != nil {
@@ -50,6 +54,8 @@ type importer struct {
 	ignored []string
 	// dropped are the ignored queues and exchanges, whose bindings go with them.
 	dropped map[end]bool
+	// sources are the vhosts that the items name.
+	sources map[string]bool
 }
 
 // end is an end of a binding.
@@ -68,6 +74,9 @@ func (i *importer) drop(item end, reason string) {
 
 // locate says which vhost an item goes to.
 func (i *importer) locate(vhost, kind, name string) (end, *broker.Topology) {
+	if vhost != "" {
+		i.sources[vhost] = true
+	}
 	vhost = cmp.Or(i.target, vhost, broker.DefaultVHost)
 	if i.parsed.Topologies[vhost] == nil {
 		i.parsed.Topologies[vhost] = &broker.Topology{}

@@ -47,6 +47,22 @@ func TestImportFromRabbitMQ(t *testing.T) {
 	f.shows("/api/users/shop-cert", `{"password_hash": "", "tags": []}`)
 }
 
+func TestImportedQueuesAreDurableAndKeepTheirTypes(t *testing.T) {
+	f := start(t)
+	f.want(201, "PUT /api/vhosts/v", `{"default_queue_type": "quorum"}`)
+	f.want(200, "POST /api/definitions/v", `{"queues": [{"name": "a", "type": "classic"}, {"name": "b"}, {"name": "c", "durable": false}], "exchanges": [{"name": "e"}]}`)
+	f.restart()
+	f.shows("/api/exchanges/v/e", `{"durable": true}`)
+	f.shows("/api/queues/v", `[{"name": "a", "type": "classic"}, {"name": "b", "type": "quorum"}]`)
+}
+
+func TestSeveralVHostsAreNotImportedIntoOne(t *testing.T) {
+	f := start(t)
+	f.refused(400, "several vhosts (a, b)", "POST /api/definitions/%2F", `{"queues": [{"name": "q", "vhost": "a"}, {"name": "r", "vhost": "b"}]}`)
+	f.want(200, "POST /api/definitions/%2F", `{"queues": [{"name": "q", "vhost": "a"}]}`)
+	f.shows("/api/queues", `[{"name": "q", "vhost": "/"}]`)
+}
+
 func TestImportIsWholeOrNotAtAll(t *testing.T) {
 	f := start(t)
 	f.want(201, "PUT /api/queues/%2F/work")
@@ -83,8 +99,8 @@ func TestImportIsWholeOrNotAtAll(t *testing.T) {
 		{"exchanges", `{"name": "bad", "type": "topik"}`, "exchange 'bad'"},
 		{"exchanges", `{"name": "e", "type": "topic"}`, "inequivalent"},
 		{"queues", `{"name": "work", "durable": true}`, "inequivalent"},
-		{"queues", `{"name": "q", "durable": true}`, "inequivalent"},
-		{"queues", `{"name": "bad", "type": "stream"}`, "queue 'bad'"},
+		{"queues", `{"name": "q", "durable": false}`, "inequivalent"},
+		{"queues", `{"name": "bad", "type": "stream", "durable": false}`, "queue 'bad'"},
 		{"queues", `{"vhost": "none", "name": "q"}`, "vhost 'none'"},
 		{"bindings", `{"source": "e", "destination": "none", "destination_type": "queue"}`, "no queue 'none'"},
 		{"bindings", `{"source": "e", "destination": "q", "destination_type": "queue", "arguments": {"x-match": "some"}}`, "x-match"},

@@ -251,3 +251,39 @@ func TestGroups(t *testing.T) {
 	f.want(204, "DELETE "+group)
 	f.want(404, "DELETE "+group)
 }
+
+// LIKE never skips data, so it shows what each query would find with no Bloom filters.
+func TestSkippingChangesNoAnswer(t *testing.T) {
+	f, channel := startWithStream(t, func(s *site) { s.storeOptions.ChunkBytes = 256 })
+	random := rand.New(rand.NewPCG(1, 2))
+	term := func() string { return fmt.Sprint("t", random.IntN(40)) }
+	messages := make([]client.Publishing, 1500)
+	for index := range messages {
+		if random.IntN(5) > 0 {
+			messages[index] = client.Publishing{MessageId: term(), Headers: client.Table{
+				"x-stream-keys": term() + " " + term(), "x-stream-filter-value": []any{term(), term()}[:1+random.IntN(2)],
+			}}
+		}
+	}
+	publish(t, channel, "log", messages...)
+	check(t, f.store.Tidy()) // which summarises runs
+	found := 0
+	for range 10 {
+		terms := strings.NewReplacer("$1", term(), "$2", term())
+		for query, plain := range map[string]string{
+			"id=$1":                                  "p.message_id LIKE '$1'",
+			"key=$1":                                 "KEYS LIKE '$1'",
+			"tags=$1||$2":                            "TAGS LIKE '$1' OR TAGS LIKE '$2'",
+			"key=$1&tags=$2":                         "KEYS LIKE '$1' AND TAGS LIKE '$2'",
+			"sql=KEYS IN ('$1', '$2')":               "KEYS LIKE '$1' OR KEYS LIKE '$2'",
+			"sql=TAGS = '$1' OR p.message_id = '$2'": "TAGS LIKE '$1' OR p.message_id LIKE '$2'",
+			"sql=TAGS = '$1' AND NOT p.message_id = '$2'": "TAGS LIKE '$1' AND NOT p.message_id LIKE '$2'",
+		} {
+			page := []string{"&limit=1000", "&last=5"}[random.IntN(2)]
+			got := f.find(strings.ReplaceAll(terms.Replace(query), " ", "+") + page)
+			equal(t, got, f.find("sql="+url.QueryEscape(terms.Replace(plain))+page))
+			found += len(got.Messages)
+		}
+	}
+	equal(t, found > 0 && f.store.Metrics().ChunksSkipped > 0, true)
+}

@@ -30,7 +30,7 @@ func defineQueue(q *broker.Queue) queueDefinition {
 
 func (d queueDefinition) parse() broker.QueueDefinition {
 	arguments := wire.Table{}
-	if d.Type != "" && d.Type != string(argument.Classic) {
+	if d.Type != "" {
 		arguments[argument.TypeArgument] = d.Type
 	}
 	maps.Copy(arguments, d.Arguments)

@@ -67,6 +67,21 @@ func (w *response) setDeadline(at time.Time) {
 	_ = w.control.SetWriteDeadline(at) // not every writer has deadlines
 }
 
+// flush puts the response so far on the socket.
+func (r *request) flush() error {
+	if err := r.out.Flush(); err != nil {
+		return err
+	}
+	w := &r.response
+	w.setDeadline(time.Now().Add(maxStall))
+	err := w.control.Flush()
+	if errors.Is(err, http.ErrNotSupported) { // an embedder's writer need not
+		return nil
+	}
+	w.broken = err != nil
+	return err
+}
+
 // finish sends what is held back, or else the error.
 func (r *request) finish(err error) {
 	defer func() { r.response.setDeadline(time.Now().Add(maxStall)) }() // for what net/http still holds

@@ -62,7 +62,7 @@ func (r *request) takeMessages() error {
 	}
 	r.write("]")
 	if err = cmp.Or(err, r.Context().Err()); err == nil {
-		err = r.out.Flush()
+		err = r.flush()
 	}
 	if err != nil {
 		outcome = broker.Released

@@ -69,6 +69,11 @@ func TestBadBodies(t *testing.T) {
 	f.shows("/api/queues", `[]`)
 }
 
+// brokenSocket takes a short answer into its buffer, as net/http does, and cannot send it.
+type brokenSocket struct{ http.ResponseWriter }
+
+func (brokenSocket) FlushError() error { return http.ErrHandlerTimeout }
+
 func TestPublishAndGet(t *testing.T) {
 	const send, take = "POST /api/exchanges/%2F/amq.default/publish", "POST /api/queues/%2F/work/get"
 	const properties = `{"delivery_mode": 2, "timestamp": 5, "type": "", "headers": {"a": 9007199254740993, "b": {"c": [2.5, null]}}}`
@@ -90,11 +95,12 @@ func TestPublishAndGet(t *testing.T) {
 	wantJSON(t, f.want(200, take, `{"count": 5, "ackmode": "ack_requeue_true", "encoding": "auto"}`).body, `[
 		{"payload": "one", "payload_bytes": 3, "redelivered": false, "message_count": 1, "routing_key": "work", "properties": `+properties+`},
 		{"payload": "/w==", "payload_encoding": "base64", "message_count": 0}]`)
-	gone := &heapWatcher{ResponseWriter: httptest.NewRecorder()}
-	func() {
-		defer func() { equal[any](t, recover(), http.ErrAbortHandler) }()
-		f.web.Config.Handler.ServeHTTP(gone, f.request(take, `{"count": 5, "ackmode": "ack_requeue_false"}`))
-	}()
+	for _, gone := range []http.ResponseWriter{&heapWatcher{ResponseWriter: httptest.NewRecorder()}, brokenSocket{httptest.NewRecorder()}} {
+		func() {
+			defer func() { equal[any](t, recover(), http.ErrAbortHandler) }()
+			f.web.Config.Handler.ServeHTTP(gone, f.request(take, `{"count": 5, "ackmode": "ack_requeue_false"}`))
+		}()
+	}
 	f.shows("/api/queues/%2F/work", `{"messages_ready": 2, "messages_unacknowledged": 0}`)
 	wantJSON(t, f.want(200, take, `{"count": "1", "ackmode": "ack_requeue_false", "encoding": "base64"}`).body, `[{"payload": "b25l", "redelivered": true}]`)
 	f.refused(400, "ackmode", take, `{"count": 1}`)
