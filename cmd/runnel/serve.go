@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -45,7 +46,11 @@ func serve(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	tuneRuntime(serverOptions.MemoryLimit, storeOptions.CacheBytes)
+	var steering sync.WaitGroup
+	defer steering.Wait()
+	running, stop := context.WithCancel(c.Context)
+	defer stop()
+	steering.Go(func() { steerCollector(running, serverOptions.MemoryLimit+storeOptions.CacheBytes) })
 
 	// Ports come first: a busy one then leaves the directory untouched, and
 	// clients that arrive during recovery wait instead of being refused.

@@ -1,17 +1,55 @@
 package main
 
 import (
+	"context"
 	"os"
 	"runtime/debug"
+	"runtime/metrics"
+	"slices"
+	"time"
 )
 
-// runtimeAllowanceBytes covers what neither budget counts: stacks, topology and garbage.
-const runtimeAllowanceBytes = 128 << 20
+const (
+	// runtimeAllowanceBytes covers what neither budget counts: stacks, topology and garbage.
+	runtimeAllowanceBytes = 128 << 20
+	// lastingSeconds is how long memory must stay in use to raise the collector's limit.
+	lastingSeconds = 10
+)
 
-// tuneRuntime tells the garbage collector how much memory the server means to
-// use. The limit is soft, and an operator's GOMEMLIMIT wins.
-func tuneRuntime(memoryLimit, cacheBytes int64) {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(memoryLimit + cacheBytes + runtimeAllowanceBytes)
+// steerCollector tells the garbage collector how much memory the server means
+// to use, until the context ends. The limit is soft, and an operator's GOMEMLIMIT wins.
+func steerCollector(ctx context.Context, budgetBytes int64) {
+	if os.Getenv("GOMEMLIMIT") != "" {
+		return
 	}
+	limit := collectorLimit{least: budgetBytes + runtimeAllowanceBytes}
+	for ctx.Err() == nil {
+		debug.SetMemoryLimit(limit.next(liveBytes()))
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// collectorLimit stays clear of the memory that lasts. Very many connections or
+// streams outgrow any fixed limit, under which the collector would never rest.
+type collectorLimit struct {
+	least  int64
+	recent [lastingSeconds]int64
+}
+
+func (l *collectorLimit) next(live int64) int64 {
+	copy(l.recent[1:], l.recent[:])
+	l.recent[0] = live
+	return max(l.least, slices.Min(l.recent[:])*3/2)
+}
+
+func liveBytes() (total int64) {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	metrics.Read(samples)
+	for _, sample := range samples {
+		total += int64(sample.Value.Uint64())
+	}
+	return total
 }
