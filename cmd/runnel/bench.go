@@ -33,16 +33,16 @@ func benchCommand() *cli.Command {
 		Usage:       "measure any AMQP 0-9-1 broker, or two side by side",
 		Description: description.String(),
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "url", EnvVars: []string{"RUNNEL_URL"}, Value: "amqp://guest:guest@127.0.0.1:5672/", Usage: "the broker's `URL`"},
-			&cli.StringFlag{Name: "peer", EnvVars: []string{"RUNNEL_PEER"}, Usage: "the `URL` of a broker to compare it with"},
-			&cli.StringSliceFlag{Name: "workloads", EnvVars: []string{"RUNNEL_WORKLOADS"}, DefaultText: "all", Usage: "comma-separated `NAMES`"},
-			&cli.StringFlag{Name: "client", EnvVars: []string{"RUNNEL_CLIENT"}, Value: string(bench.Native),
+			&cli.StringFlag{Name: "url", EnvVars: variable("url"), Value: defaultURL, Usage: "the broker's `URL`"},
+			&cli.StringFlag{Name: "peer", EnvVars: variable("peer"), Usage: "the `URL` of a broker to compare it with"},
+			&cli.StringSliceFlag{Name: "workloads", DefaultText: "all", Usage: "comma-separated `NAMES`"},
+			&cli.StringFlag{Name: "client", Value: string(bench.Native),
 				Usage: "`NAME`: native finds the broker's limit, amqp091-go what an application sees"},
-			&cli.IntFlag{Name: "count", EnvVars: []string{"RUNNEL_COUNT"}, DefaultText: "the workload's", Usage: "`N` messages, declarations or openings in a run"},
-			&cli.Float64Flag{Name: "scale", EnvVars: []string{"RUNNEL_SCALE"}, Value: 1, Usage: "multiply every count by `FACTOR`"},
-			&cli.IntFlag{Name: "runs", EnvVars: []string{"RUNNEL_RUNS"}, Value: 3, Usage: "`N` runs of each workload on each broker"},
-			&cli.DurationFlag{Name: "timeout", EnvVars: []string{"RUNNEL_TIMEOUT"}, Value: bench.DefaultTimeout, Usage: "fail a run that takes longer than `DURATION`"},
-			&cli.BoolFlag{Name: "json", EnvVars: []string{"RUNNEL_JSON"}, Usage: "print a JSON object on a line for each workload"},
+			&cli.IntFlag{Name: "count", DefaultText: "the workload's", Usage: "`N` messages, declarations or openings in a run"},
+			&cli.Float64Flag{Name: "scale", Value: 1, Usage: "multiply every count by `FACTOR`"},
+			&cli.IntFlag{Name: "runs", Value: 3, Usage: "`N` runs of each workload on each broker"},
+			&cli.DurationFlag{Name: "timeout", Value: bench.DefaultTimeout, Usage: "fail a run that takes longer than `DURATION`"},
+			&cli.BoolFlag{Name: "json", Usage: "print a JSON object on a line for each workload"},
 		},
 		Action: runBench,
 	}
@@ -63,13 +63,17 @@ func runBench(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	brokers, err := benchBrokers(c)
+	if err != nil {
+		return err
+	}
 	// The first signal lets the run delete its queues; a second ends the process.
 	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
 	for index, workload := range workloads {
-		report, err := benchWorkload(ctx, c, workload)
+		report, err := benchWorkload(ctx, c, brokers, workload)
 		if err != nil {
 			return err
 		}
@@ -83,6 +87,15 @@ func runBench(c *cli.Context) error {
 		}
 	}
 	return nil
+}
+
+func benchBrokers(c *cli.Context) ([]*url.URL, error) {
+	first, err := parseURL("url", cmp.Or(c.String("url"), defaultURL), "amqp")
+	if err != nil || c.String("peer") == "" {
+		return []*url.URL{first}, err
+	}
+	peer, err := parseURL("peer", c.String("peer"), "amqp")
+	return []*url.URL{first, peer}, err
 }
 
 func benchWorkloads(names []string) ([]bench.Workload, error) {
@@ -120,11 +133,7 @@ type benchFigures struct {
 
 // benchWorkload alternates between the brokers, so that a change in the
 // machine's load falls on both.
-func benchWorkload(ctx context.Context, c *cli.Context, workload bench.Workload) (benchReport, error) {
-	urls := []string{c.String("url")}
-	if peer := c.String("peer"); peer != "" {
-		urls = append(urls, peer)
-	}
+func benchWorkload(ctx context.Context, c *cli.Context, urls []*url.URL, workload bench.Workload) (benchReport, error) {
 	count := math.Round(float64(cmp.Or(c.Int("count"), workload.Count)) * c.Float64("scale"))
 	options := bench.Options{
 		Workload: workload.Name,
@@ -135,7 +144,7 @@ func benchWorkload(ctx context.Context, c *cli.Context, workload bench.Workload)
 	report := benchReport{Workload: workload.Name, Client: options.Client, Count: options.Count, Unit: workload.Unit, Brokers: make([]benchFigures, len(urls))}
 	for range c.Int("runs") {
 		for index := range urls {
-			options.URL = urls[index]
+			options.URL = urls[index].String()
 			figure, err := bench.Run(ctx, options)
 			if err != nil {
 				return benchReport{}, err
@@ -144,11 +153,7 @@ func benchWorkload(ctx context.Context, c *cli.Context, workload bench.Workload)
 		}
 	}
 	for index := range urls {
-		parsed, err := url.Parse(urls[index])
-		if err != nil {
-			return benchReport{}, err
-		}
-		report.Brokers[index].Address, report.Brokers[index].Median = parsed.Host, benchMedian(report.Brokers[index].Runs)
+		report.Brokers[index].Address, report.Brokers[index].Median = urls[index].Host, benchMedian(report.Brokers[index].Runs)
 	}
 	if len(urls) == 2 {
 		report.Ratio = report.Brokers[0].Median / report.Brokers[1].Median

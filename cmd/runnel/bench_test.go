@@ -17,7 +17,7 @@ func benchOutput(t *testing.T, address string, arguments ...string) (string, err
 
 func TestBenchComparesTwoBrokers(t *testing.T) {
 	first, second := startServer(t).addresses["amqp"], newShell(t).serve().addresses["amqp"]
-	output, err := benchOutput(t, first, "--peer", "amqp://guest:guest@"+second,
+	output, err := benchOutput(t, first, "--peer", second,
 		"--workloads", "replay,latency", "--count", "40", "--scale", "0.5", "--runs", "2", "--json")
 	if err != nil {
 		t.Fatal(err)

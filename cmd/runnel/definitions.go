@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -17,10 +18,17 @@ func definitionsCommand() *cli.Command {
 		Name:  "definitions",
 		Usage: "export and import users, vhosts, streams and routes, in RabbitMQ's format",
 		Subcommands: []*cli.Command{
-			{Name: "export", ArgsUsage: "[FILE]", Usage: "write every definition to FILE, or to standard output", Flags: withTargetFlags(), Action: withAPI(exportDefinitions)},
-			{Name: "import", ArgsUsage: "[FILE]", Usage: "apply FILE, or standard input, whole or not at all", Flags: withTargetFlags(jsonFlag()), Action: withAPI(importDefinitions)},
+			{Name: "export", ArgsUsage: "[FILE]", Usage: "write every definition to FILE, or to standard output", Flags: definitionsFlags(), Action: withAPI(exportDefinitions)},
+			{Name: "import", ArgsUsage: "[FILE]", Usage: "apply FILE, or standard input, whole or not at all", Flags: definitionsFlags(jsonFlag()), Action: withAPI(importDefinitions)},
 		},
 	}
+}
+
+// definitionsFlags has a --vhost with no variable, since one that was set for
+// other commands would silently change what a file means.
+func definitionsFlags(flags ...cli.Flag) []cli.Flag {
+	flags = slices.DeleteFunc(withTargetFlags(flags...), func(flag cli.Flag) bool { return flag.Names()[0] == "vhost" })
+	return append(flags, &cli.StringFlag{Name: "vhost", Usage: "only the policies, queues, exchanges and bindings of this `VHOST`"})
 }
 
 // definitionsRoute narrows to one vhost only when asked: every URL implies one.

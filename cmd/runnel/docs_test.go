@@ -75,6 +75,26 @@ func TestOtherCommandsInTheManual(t *testing.T) {
 	})
 }
 
+func TestRequestsInTheManual(t *testing.T) {
+	if _, err := exec.LookPath("curl"); err != nil {
+		t.Skip("curl is not installed")
+	}
+	server := startServer(t)
+	server.run("stream", "create", "orders")
+	eachPage(t, func(t *testing.T, _, text string) {
+		s := server.shell
+		s.t = t
+		for _, block := range codeBlock.FindAllStringSubmatch(text, -1) {
+			if request, found := strings.CutPrefix(block[2], "curl "); found {
+				if !strings.Contains(request, "localhost:15672/") {
+					t.Fatalf("this cannot be aimed at the test's server: %s", request)
+				}
+				s.script("curl --fail --noproxy '*' " + strings.ReplaceAll(request, "localhost:15672", server.addresses["http"]))
+			}
+		}
+	})
+}
+
 func TestProgramInTheManual(t *testing.T) {
 	server := startServer(t)
 	text, err := os.ReadFile(projectRoot + "/docs/groups.md")

@@ -9,11 +9,8 @@ import (
 	"math"
 	"net/url"
 	"strconv"
-	"time"
 
 	"github.com/urfave/cli/v2"
-
-	"github.com/runnel/runnel/amqp"
 )
 
 // maxPageMessages is the most that the server gives at once.
@@ -90,11 +87,7 @@ func findQuery(c *cli.Context) (url.Values, error) {
 			// A script's unset variable must not match everything.
 			return nil, fmt.Errorf("--%s is empty", flag)
 		case flag == "from" || flag == "to":
-			if at, ok := parseTime(value); ok {
-				value = at.Format(time.RFC3339Nano)
-			} else if ago, err := amqp.ParseInterval(value); err == nil {
-				value = time.Now().Add(-ago).Format(time.RFC3339Nano)
-			}
+			value = moment(value)
 		}
 		query.Set(flag, value)
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
+
+	"github.com/runnel/runnel/amqp"
 )
 
 // variable names the environment variable that stands in for a flag.
@@ -58,7 +60,10 @@ func countFlag(name, usage string) cli.Flag {
 }
 
 func (n *count) Set(text string) error {
-	number, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	if text = strings.TrimSpace(text); sizeForm.MatchString(text) {
+		text = strings.ReplaceAll(text, ",", "")
+	}
+	number, err := strconv.ParseInt(text, 10, 64)
 	if *n = count(number); err != nil || number < 1 {
 		return errors.New("use a whole number above 0")
 	}
@@ -126,6 +131,17 @@ func position(text string) any {
 	}
 	if at, ok := parseTime(text); ok {
 		return at.Format(time.RFC3339Nano)
+	}
+	return text
+}
+
+// moment turns a time, or an interval ago, into RFC 3339. Other text is left for the server to read.
+func moment(text string) string {
+	if at, ok := parseTime(text); ok {
+		return at.Format(time.RFC3339Nano)
+	}
+	if ago, err := amqp.ParseInterval(text); err == nil {
+		return time.Now().Add(-ago).Format(time.RFC3339Nano)
 	}
 	return text
 }

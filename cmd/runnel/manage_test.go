@@ -124,7 +124,7 @@ func TestDefinitionsMoveToAnotherServer(t *testing.T) {
 	old.typing("secret").run("user", "add", "ada", "--tags", "management")
 	old.run("user", "permissions", "ada", "--all")
 	old.run("stream", "create", "room", "--max-age", "7D")
-	_, notes, code := old.try("definitions", "export", "definitions.json")
+	_, notes, code := old.with("RUNNEL_VHOST=/").try("definitions", "export", "definitions.json")
 	equal(t, code, 0)
 	contains(t, notes, "new passwords", "ada")
 

@@ -24,7 +24,7 @@ func selectionFlags(defaultStart string) []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "from", DefaultText: defaultStart, Usage: "start at `PLACE`: first, last, next, an offset, a time, or an interval ago such as 1h"},
 		countFlag("last", "start at the `N`th newest matching message"),
-		&cli.StringFlag{Name: "until", Usage: "stop before `PLACE`: now, an offset or a time"},
+		&cli.StringFlag{Name: "until", Usage: "stop before `PLACE`: now, an offset, a time, or an interval ago"},
 		countFlag("limit", "stop after `N` messages"),
 		textsFlag("filter", "only messages with this filter `VALUE`"),
 		switchFlag("match-unfiltered", "also messages with no filter value"),
@@ -47,7 +47,7 @@ func selection(c *cli.Context) (amqp091.Table, error) {
 	}
 	set("from", "x-stream-offset", position(c.String("from")))
 	set("last", "x-stream-last", countOf(c, "last"))
-	set("until", "x-stream-until", position(c.String("until")))
+	set("until", "x-stream-until", position(moment(c.String("until"))))
 	set("limit", "x-stream-limit", countOf(c, "limit"))
 	set("filter", "x-stream-filter", textsOf(c, "filter").field())
 	set("match-unfiltered", "x-stream-match-unfiltered", c.Bool("match-unfiltered"))

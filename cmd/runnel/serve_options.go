@@ -83,6 +83,9 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 }
 
 func newLogger(out io.Writer, levelName, format string) (*slog.Logger, error) {
+	if strings.EqualFold(levelName, "warning") { // as RabbitMQ spells it
+		levelName = "warn"
+	}
 	var level slog.Level
 	if level.UnmarshalText([]byte(levelName)) != nil {
 		return nil, fmt.Errorf("--log-level %q: use debug, info, warn or error", levelName)

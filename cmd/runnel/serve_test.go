@@ -48,7 +48,7 @@ func TestServeRefusesInOneLine(t *testing.T) {
 	s.refuses("nothing to serve", "serve", "--amqp-addr", "", "--http-addr", "")
 	s.refuses("data directory file", "serve", "--data-dir", "file")
 	s.refuses("--log-level", "serve", "--log-level", "loud")
-	s.refuses("--log-format", "serve", "--log-format", "xml")
+	s.refuses("--log-format", "serve", "--log-level", "warning", "--log-format", "xml")
 	s.refuses("--memory-limit must be above 0", "serve", "--memory-limit", "0")
 	s.refuses("--max-message-size must be at most 512 MiB", "serve", "--max-message-size", "1GiB")
 	s.refuses("need both --tls-cert and --tls-key", "serve", "--amqps-addr", "127.0.0.1:0")

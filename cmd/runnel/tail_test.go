@@ -27,6 +27,7 @@ func TestTailSelects(t *testing.T) {
 	} {
 		equal(t, strings.Join(strings.Fields(s.run(append([]string{"tail", "orders", "--until", "now"}, flags...)...)), " "), want)
 	}
+	equal(t, s.run("tail", "orders", "--from", "2h", "--until", "1h", "--limit", "1,000"), "")
 	s.refuses("position 4", "tail", "orders", "--sql", "a >")
 	s.refuses("no queue 'odrers'", "tail", "odrers")
 }

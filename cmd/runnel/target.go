@@ -17,8 +17,8 @@ import (
 
 const connectTimeout = 10 * time.Second
 
-// withTargetFlags adds the flags that name a server. Every client command takes
-// all of them, so that a script can pass the same to each.
+// withTargetFlags adds the flags that name a server. Every client command but bench
+// takes all of them, so that a script can pass the same to each.
 func withTargetFlags(flags ...cli.Flag) []cli.Flag {
 	text := func(name, value, usage string) cli.Flag {
 		return &cli.StringFlag{Name: name, EnvVars: variable(name), Value: value, Usage: usage}

@@ -42,7 +42,7 @@ func flagsFirst(app *cli.App, words []string) []string {
 	case len(command.Subcommands) > 0:
 		return slices.Concat(path, names) // a mistyped command, whose flags would hide the mistake
 	case slices.Contains(flags, "--help") || slices.Contains(flags, "-h"):
-		return append(path, "--help")
+		return slices.Concat(path, flags)
 	}
 	return slices.Concat(path, flags, []string{"--"}, names)
 }

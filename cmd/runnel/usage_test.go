@@ -21,7 +21,7 @@ func TestFlagsFirst(t *testing.T) {
 		"export room - --last 1":                "export --last 1 -- room -",
 		"group reset help list --to first":      "group reset --to first -- help list",
 		"help stream create":                    "stream create --help",
-		"stream delete room -h":                 "stream delete --help",
+		"stream delete room -h":                 "stream delete -h",
 		"tail room --last":                      "tail --last",
 		"candidates stream delete room --":      "candidates stream delete room --",
 		"user permissions ada --all --read ^a$": "user permissions --all --read ^a$ -- ada",
@@ -48,6 +48,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 	s.refuses(`unknown command "strem"`, "strem", "list", "--json")
 	s.refuses("create, list, show, delete", "stream", "remove", "room")
 	s.refuses("unknown flag --form (see runnel tail --help)", "tail", "room", "--form", "first")
+	s.refuses("unknown flag --form", "tail", "room", "--form", "first", "--help") // which the manual's test relies on
 	s.refuses("a value must follow --last", "tail", "room", "--last")
 	s.refuses("above 0", "tail", "room", "--limit", "0")
 	s.refuses("give one", "tail", "room", "--last", "1", "--from", "first")
@@ -72,6 +73,7 @@ func TestHelpAndVersion(t *testing.T) {
 	contains(t, s.run(), "serve", "bench")
 	contains(t, s.run("help", "group"), "reset")
 	contains(t, s.run("version"), "runnel ", "format 1")
+	equal(t, decode[versionReport](t, s.run("version", "--json")).Format, 1)
 	help := s.run("tail", "room", "--help")
 	if contains(t, help, "--until PLACE"); strings.Contains(help, "secret") {
 		t.Errorf("the password is in:\n%s", help)

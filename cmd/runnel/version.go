@@ -22,13 +22,24 @@ func version() string {
 	return cmp.Or(stampedVersion, "devel")
 }
 
+type versionReport struct {
+	Version  string `json:"version"`
+	Format   int    `json:"format"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
 func versionCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "version",
 		Usage: "print the version, and the newest stored format that it reads",
+		Flags: []cli.Flag{jsonFlag()},
 		Action: func(c *cli.Context) error {
-			_, err := fmt.Fprintf(c.App.Writer, "runnel %s (format %d, %s, %s/%s)\n",
-				version(), stream.FormatVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			report := versionReport{version(), stream.FormatVersion, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+			if c.Bool("json") {
+				return printJSON(c.App.Writer, report)
+			}
+			_, err := fmt.Fprintf(c.App.Writer, "runnel %s (format %d, %s, %s)\n", report.Version, report.Format, report.Go, report.Platform)
 			return err
 		},
 	}

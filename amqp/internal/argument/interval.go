@@ -27,7 +27,7 @@ const IntervalAdvice = "use a positive whole number and a unit (Y M D h m s), su
 var units = map[string]Interval{
 	"y": year, "year": year, "month": 30 * day, "w": 7 * day, "week": 7 * day, "d": day, "day": day,
 	"h": hour, "hr": hour, "hour": hour, "m": minute, "min": minute, "minute": minute,
-	"s": second, "sec": second, "second": second, "ms": millisecond,
+	"s": second, "sec": second, "second": second, "ms": millisecond, "msec": millisecond, "millisecond": millisecond,
 }
 
 func unitNamed(name string) Interval {

@@ -14,7 +14,7 @@ var intervalForms = map[string]Interval{
 	"1Y": 365 * day, "1M": 30 * day, "7D": 7 * day, "12h": 12 * hour, "1m": minute, "30s": 30 * second,
 	"7d": 7 * day, "12H": 12 * hour, "2w": 14 * day, "500ms": 500, "1y": year, "5S": 5 * second,
 	"1h30m": 90 * minute, " 1h 30m\t": 90 * minute, "1M1m": 30*day + minute, "0h5m": 5 * minute,
-	"7 days": 7 * day, "1 Month": 30 * day, "2mins": 2 * minute, "300Y": 300 * year,
+	"7 days": 7 * day, "1 Month": 30 * day, "2mins": 2 * minute, "500 milliseconds": 500, "300Y": 300 * year,
 
 	"": 0, " ": 0, "60": 0, "h": 0, "0s": 0, "-1h": 0, "+1h": 0, "1.5h": 0, "1h30": 0, "1x": 0, "1hs": 0, "1mss": 0, "１h": 0,
 	"1H30M": 0, "30m1h": 0, "1h1h": 0, "1000001Y": 0, "9223372036854775807ms": 0, "99999999999999999999s": 0,
