@@ -36,7 +36,7 @@ func (w *writer) sendAtOnce(out *output) bool {
 	}
 	if len(out.bytes) > 0 {
 		count := w.writeNow(out.bytes)
-		if w.connection.sent.Add(int64(count)); count < len(out.bytes) {
+		if w.countSent(count); count < len(out.bytes) {
 			out.bytes = out.bytes[count:]
 			return false
 		}

@@ -45,6 +45,7 @@ func (in *input) init(c *connection) {
 func (in *input) Read(buffer []byte) (int, error) {
 	count, err := in.connection.socket.Read(buffer)
 	in.connection.received.Add(int64(count))
+	in.connection.server.relief.moved(count)
 	return count, err
 }
 

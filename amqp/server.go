@@ -76,6 +76,7 @@ type Server struct {
 	store   *stream.Store
 	broker  *broker.Broker
 	memory  *memory
+	relief  pollerRelief
 	handler func() http.Handler
 
 	mu          sync.Mutex
@@ -95,7 +96,7 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		options: options, store: store, memory: newMemory(options),
+		options: options, store: store, memory: newMemory(options), relief: pollerRelief{since: time.Now()},
 		listeners: map[net.Listener]struct{}{}, connections: map[*connection]struct{}{},
 	}
 	s.broker, err = broker.Open(store, broker.Options{Logger: options.Logger, DefaultUser: options.DefaultUser, DefaultPassword: options.DefaultPassword})

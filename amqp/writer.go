@@ -246,8 +246,13 @@ func (w *writer) write(bytes []byte) error {
 		return nil
 	}
 	count, err := w.connection.socket.Write(bytes)
-	if w.connection.sent.Add(int64(count)); err != nil {
+	if w.countSent(count); err != nil {
 		return brokenError{err}
 	}
 	return nil
+}
+
+func (w *writer) countSent(bytes int) {
+	w.connection.sent.Add(int64(bytes))
+	w.connection.server.relief.moved(bytes)
 }

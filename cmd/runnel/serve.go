@@ -46,6 +46,7 @@ func serve(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	addThreads()
 	var steering sync.WaitGroup
 	defer steering.Wait()
 	running, stop := context.WithCancel(c.Context)

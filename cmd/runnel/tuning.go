@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"slices"
@@ -14,7 +15,18 @@ const (
 	runtimeAllowanceBytes = 128 << 20
 	// lastingSeconds is how long memory must stay in use to raise the collector's limit.
 	lastingSeconds = 10
+	// leastThreads is how many threads run Go code on a machine with few cores.
+	leastThreads = 4
 )
+
+// addThreads lets a machine with few cores run more threads than it has. Go
+// gives a busy goroutine 10 ms before another may have its thread, whereas the
+// kernel runs a thread that has slept almost at once. An operator's GOMAXPROCS wins.
+func addThreads() {
+	if cores := runtime.NumCPU(); cores < leastThreads && os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(min(2*cores, leastThreads))
+	}
+}
 
 // steerCollector tells the garbage collector how much memory the server means
 // to use, until the context ends. The limit is soft, and an operator's GOMEMLIMIT wins.

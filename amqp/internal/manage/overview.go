@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/route"
 )
@@ -161,7 +162,7 @@ func (s *server) describeNode() nodeView {
 	store := s.Broker.Store()
 	disk := store.Metrics()
 	return nodeView{
-		Name: s.node, Type: "disc", Running: true, Uptime: time.Since(s.started).Milliseconds(), Processors: runtime.GOMAXPROCS(0),
+		Name: s.node, Type: "disc", Running: true, Uptime: time.Since(s.started).Milliseconds(), Processors: broker.Cores(),
 		Memory: memory.Sys - memory.HeapReleased, DiskUsed: disk.DiskBytes, DiskFree: disk.DiskFreeBytes, DiskFreeLimit: disk.DiskFreeLimit,
 		DiskAlarm: store.Health().LowDisk,
 	}
