@@ -122,6 +122,12 @@ func (l *ledger) compact() {
 	}
 }
 
+// unpin ends a transaction. It must compact, since the next take pins the ledger again.
+func (l *ledger) unpin() {
+	l.pinned = false
+	l.compact()
+}
+
 // restore puts back a span that was taken while the ledger was pinned.
 func (l *ledger) restore(s span) {
 	r := &l.runs[l.find(s.tag)]

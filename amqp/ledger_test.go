@@ -64,14 +64,21 @@ func (m *ledgerModel) ackAll(t *rapid.T) {
 	m.settle(t, func(uint64) bool { return true }, m.ledger.takeAll)
 }
 
-func (m *ledgerModel) rollBack(*rapid.T) {
+func (m *ledgerModel) rollBack(t *rapid.T) {
 	for _, s := range m.uncommitted {
 		m.ledger.restore(s)
 		for index := range uint64(s.count) {
 			m.unacked[s.tag+index] = s.holder
 		}
 	}
-	m.uncommitted, m.ledger.pinned = nil, false
+	m.commit(t)
+}
+
+func (m *ledgerModel) commit(t *rapid.T) {
+	m.uncommitted = nil
+	if m.ledger.unpin(); len(m.ledger.runs) > 2*len(m.unacked) {
+		t.Fatalf("keeps %d runs for %d deliveries", len(m.ledger.runs), len(m.unacked))
+	}
 }
 
 func TestLedgerAgreesWithAMap(t *testing.T) {
@@ -83,7 +90,7 @@ func TestLedgerAgreesWithAMap(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"deliver": m.deliver, "ack": m.ack, "ack again": m.ack, "ack all": m.ackAll, "roll back": m.rollBack,
 			"begin":  func(*rapid.T) { m.ledger.pinned = true },
-			"commit": func(*rapid.T) { m.uncommitted, m.ledger.pinned = nil, false },
+			"commit": m.commit,
 			"": func(t *rapid.T) {
 				if m.ledger.count != int64(len(m.unacked)) {
 					t.Fatalf("counts %d, want %d", m.ledger.count, len(m.unacked))

@@ -3,6 +3,7 @@ package amqp_test
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 	"strconv"
@@ -184,6 +185,24 @@ func TestCancelledConsumerCountsUntilItsDeliveriesAreSettled(t *testing.T) {
 		amqptest.Check(t, held.Ack(false))
 		if synctest.Wait(); server.AMQP.MemoryUse().State != 0 {
 			t.Errorf("after the ack the server counts %+v", server.AMQP.MemoryUse())
+		}
+	})
+}
+
+func TestCommittedAcksCountNoLonger(t *testing.T) {
+	overPipes(t, cramped, func(t *testing.T, server *amqptest.Server) {
+		const count = 200
+		server.Channel().DeclareQueue("q", nil)
+		server.Channel().SendText("q", make([]string, count)...)
+		channel, err := server.Dial().Channel()
+		amqptest.Check(t, err)
+		amqptest.Check(t, channel.Tx())
+		for range count {
+			message, _, err := channel.Get("q", false)
+			amqptest.Check(t, errors.Join(err, message.Ack(false), channel.TxCommit()))
+		}
+		if synctest.Wait(); server.AMQP.MemoryUse().State != 0 {
+			t.Errorf("the server counts %+v", server.AMQP.MemoryUse())
 		}
 	})
 }

@@ -102,7 +102,8 @@ func (ch *channel) writeTransaction() (fates []broker.Fate, durable func(), err 
 	for _, s := range t.settlements {
 		ch.settleSpan(s.span, s.outcome)
 	}
-	t.settlements, ch.ledger.pinned = nil, false
+	t.settlements = nil
+	ch.ledger.unpin()
 	return fates, func() { c.server.store.Wait(ticket) }, nil
 }
 
@@ -127,5 +128,6 @@ func (ch *channel) restoreSettlements() {
 	for _, s := range ch.transaction.settlements {
 		ch.ledger.restore(s.span)
 	}
-	ch.transaction.settlements, ch.ledger.pinned = nil, false
+	ch.transaction.settlements = nil
+	ch.ledger.unpin()
 }
