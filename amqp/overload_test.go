@@ -197,6 +197,42 @@ func TestClientThatNeverReadsIsNotReadEither(t *testing.T) {
 	}
 }
 
+func TestFrozenClientIsClosedThoughItsAnswersWait(t *testing.T) {
+	overPipes(t, cramped, func(t *testing.T, server *amqptest.Server) {
+		channel := server.Channel()
+		channel.DeclareQueue("q", nil)
+		channel.SendText("q", "held")
+		raw := amqptest.NewRaw(t, server.Socket())
+		raw.Heartbeat = 5
+		raw.Open("guest", "guest", "/")
+		amqptest.Call[*wire.BasicGetOk](raw, 1, &wire.BasicGet{Queue: "q"})
+		flood(raw, raw.AppendPublish(nil, 1, &wire.BasicPublish{RoutingKey: "nowhere", Mandatory: true}, nil, make([]byte, 100_000)), 100)
+		if count := channel.Count("q"); count != 0 {
+			t.Fatalf("%d messages came back at once", count)
+		}
+		time.Sleep(30 * time.Second)
+		if count := channel.Count("q"); count != 1 {
+			t.Errorf("%d messages came back", count)
+		}
+	})
+}
+
+func TestStalledConsumerKeepsFewLargeMessages(t *testing.T) {
+	overPipes(t, amqp.Options{}, func(t *testing.T, server *amqptest.Server) {
+		const count, mostKept = 30, 8
+		channel, raw := server.Channel(), server.Raw()
+		channel.DeclareQueue("q", nil)
+		amqptest.Call[*wire.BasicConsumeOk](raw, 1, &wire.BasicConsume{Queue: "q", NoAck: true})
+		channel.SendText("q", slices.Repeat([]string{string(make([]byte, mebibyte))}, count)...)
+		if synctest.Wait(); channel.Count("q") < count-mostKept {
+			t.Errorf("only %d of %d are left for others", channel.Count("q"), count)
+		}
+		for range count {
+			amqptest.Expect[*wire.BasicDeliver](raw)
+		}
+	})
+}
+
 func TestUnreadAcksMerge(t *testing.T) {
 	const messages = 500
 	overPipes(t, cramped, func(t *testing.T, server *amqptest.Server) {

@@ -3,7 +3,9 @@ package amqp
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -118,11 +120,34 @@ func (c *connection) awaitRoom() error {
 			return nil
 		}
 		c.clientsTurn.Store(true)
-		err := c.await(c.writer.drained)
+		err := c.awaitDrained()
 		if c.clientsTurn.Store(false); err != nil {
 			return err
 		}
 	}
+}
+
+// awaitDrained waits for the writer to take the output. Heartbeats go unread
+// meanwhile, so the client must show that it is alive by taking some bytes.
+func (c *connection) awaitDrained() error {
+	limit := missedHeartbeats * c.terms.heartbeat
+	if limit == 0 {
+		return c.await(c.writer.drained)
+	}
+	if err := c.flush(); err != nil {
+		return err
+	}
+	for sent := int64(-1); sent != c.sent.Load(); {
+		sent = c.sent.Load()
+		select {
+		case <-c.writer.drained:
+			return nil
+		case <-c.alive.Done():
+			return context.Cause(c.alive)
+		case <-time.After(limit):
+		}
+	}
+	return brokenError{fmt.Errorf("missed heartbeats: nothing was read for %v", limit)}
 }
 
 // await waits for an event, or the end of the connection.
