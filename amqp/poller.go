@@ -9,7 +9,7 @@ const (
 	// heavyBytes in one read or write mark a connection that may not wait again for a long time.
 	heavyBytes = 16 << 10
 	// reliefInterval bounds the cost of relief, and the delay that is left.
-	reliefInterval = 500 * time.Microsecond
+	reliefInterval = 2 * time.Millisecond
 )
 
 // pollerRelief keeps a busy connection from delaying all others. The thread

@@ -77,7 +77,7 @@ func latencyBeside(b *testing.B, arguments wire.Table, prepare func(*process) di
 	}
 	syscall.Sync()
 	time.Sleep(settleTime)
-	alone := medianOf(3, func() time.Duration { return p.tailLatency(name) })
+	alone := medianOf(5, func() time.Duration { return p.tailLatency(name) })
 	var besides, aparts []time.Duration
 	for range 5 {
 		besides, aparts = append(besides, under(p)), append(aparts, under(neighbour))

@@ -23,10 +23,12 @@ const (
 // gives a busy goroutine 10 ms before another may have its thread, whereas the
 // kernel runs a thread that has slept almost at once. An operator's GOMAXPROCS wins.
 func addThreads() {
-	if cores := runtime.NumCPU(); cores < leastThreads && os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(min(2*cores, leastThreads))
+	if cores := runtime.NumCPU(); threadsFor(cores) > cores && os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(threadsFor(cores))
 	}
 }
+
+func threadsFor(cores int) int { return max(cores, min(2*cores, leastThreads)) }
 
 // steerCollector tells the garbage collector how much memory the server means
 // to use, until the context ends. The limit is soft, and an operator's GOMEMLIMIT wins.

@@ -11,3 +11,9 @@ func TestOnlyLastingMemoryRaisesTheCollectorsLimit(t *testing.T) {
 	equal(t, limit.next(10), 100)
 	equal(t, liveBytes() > 0, true)
 }
+
+func TestOnlySmallMachinesGetMoreThreadsThanCores(t *testing.T) {
+	for cores, want := range map[int]int{1: 2, 2: 4, 3: 4, 4: 4, 64: 64} {
+		equal(t, threadsFor(cores), want)
+	}
+}
