@@ -104,7 +104,9 @@ func writeFile(c *cli.Context, name string, write func(io.Writer) error) error {
 	if isStandard(name) {
 		return write(c.App.Writer)
 	}
-	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
+	if info, err := os.Stat(name); err == nil && isFile(os.Stdout, info) { // such as /dev/stdout, when that is appended to a file
+		return write(c.App.Writer)
+	} else if err == nil && !info.Mode().IsRegular() {
 		file, err := os.OpenFile(name, os.O_WRONLY, 0)
 		if err != nil {
 			return err
@@ -132,4 +134,9 @@ func writeFile(c *cli.Context, name string, write func(io.Writer) error) error {
 		_, _ = folder.Sync(), folder.Close()
 	}
 	return nil
+}
+
+func isFile(open *os.File, named os.FileInfo) bool {
+	info, err := open.Stat()
+	return err == nil && os.SameFile(info, named)
 }

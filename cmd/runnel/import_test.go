@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/binary"
+	"errors"
+	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -148,4 +150,16 @@ func TestExportFailsIfTheStreamGoes(t *testing.T) {
 	_, err := s.channel().QueueDelete("room", false, false, false)
 	must(t, err)
 	contains(t, export.exits(1), "no queue 'room'")
+}
+
+func TestExportToStandardOutputByNameAppends(t *testing.T) {
+	s := startServer(t)
+	s.fill("room", "new\n")
+	s.write("all.jsonl", "earlier\n")
+	file, err := os.OpenFile(s.path("all.jsonl"), os.O_WRONLY|os.O_APPEND, 0)
+	must(t, err)
+	command := s.command("export", "room", "/dev/stdout")
+	command.Stdout = file
+	must(t, errors.Join(command.Run(), file.Close()))
+	contains(t, s.read("all.jsonl"), "earlier\n", "new")
 }
