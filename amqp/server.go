@@ -47,7 +47,7 @@ type Options struct {
 	MemoryLimit    int64
 	MaxConnections int
 	// DefaultUser and DefaultPassword make the first administrator of a new
-	// store, in place of guest.
+	// store, in place of guest, or of one that has no user left.
 	DefaultUser, DefaultPassword string
 	// StreamMetrics adds metrics that are labelled by stream, queue and group.
 	StreamMetrics bool
@@ -89,7 +89,8 @@ type Server struct {
 }
 
 // NewServer starts the background work of a server on a store, which must stay
-// open until the server is closed, and must not have another server.
+// open until the server is closed, and must not have another server. The server
+// takes every log in the store for its own.
 func NewServer(store *stream.Store, options Options) (*Server, error) {
 	options, err := options.withDefaults()
 	if err != nil {

@@ -11,6 +11,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/sstable"
 )
 
 // A backup is a tar archive of FORMAT, then Pebble's files under pebble/, then
@@ -21,7 +24,8 @@ func endText(sum hash.Hash) string { return fmt.Sprintf("sha256 %x\n", sum.Sum(n
 
 // Backup writes an archive, for Restore, of the store as it is at one moment.
 // That includes every commit made before the call. The store goes on working,
-// but space that it frees meanwhile comes back only when Backup returns.
+// but space that it frees meanwhile comes back only when Backup returns. It
+// tests every checksum on the way, and fails with ErrDamaged if one is wrong.
 func (s *Store) Backup(w io.Writer) (err error) {
 	if damage := s.Health().Damage; damage != nil {
 		return damage
@@ -48,6 +52,12 @@ func (s *Store) Backup(w io.Writer) (err error) {
 		// copied while it was written can look damaged.
 		if strings.HasSuffix(name, ".log") {
 			continue
+		}
+		// Damage where nobody reads would otherwise be found only when the backup is needed.
+		if strings.HasSuffix(name, ".sst") {
+			if err := withTable(files, files.PathJoin(folder, name), (*sstable.Reader).ValidateBlockChecksums); err != nil {
+				return s.inspect(fmt.Errorf("%s: %w", name, err))
+			}
 		}
 		if err := s.archiveFile(archive, pebbleFolder+"/"+name, files.PathJoin(folder, name)); err != nil {
 			return err
@@ -87,7 +97,7 @@ func (s *Store) removeCheckpoint(folder string) error {
 }
 
 func (s *Store) archiveHeader(name string, size int64) *tar.Header {
-	return &tar.Header{Typeflag: tar.TypeReg, Name: name, Size: size, Mode: 0o640, ModTime: s.Now()}
+	return &tar.Header{Typeflag: tar.TypeReg, Name: name, Size: size, Mode: 0o640, ModTime: s.Now().Truncate(time.Second)}
 }
 
 func (s *Store) archiveFile(archive *tar.Writer, name, path string) (err error) {

@@ -131,6 +131,19 @@ func TestRestoreRefusesForeignEntries(t *testing.T) {
 	}
 }
 
+func TestBackupFindsDamageThatNobodyHasRead(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.fill(f.createLog(LogOptions{}), 1000, 1000)
+	check(t, f.Close())
+	path, data := largestTable(t, f.options.FS)
+	data[len(data)/2] ^= 1
+	overwrite(t, f.options.FS, path, data)
+	f = newFixture(t, f.options)
+	check(t, f.Health().Damage)
+	wantError(t, f.Backup(io.Discard), ErrDamaged)
+	wantError(t, f.Health().Damage, ErrDamaged)
+}
+
 func TestRestoreRefusesABackupOfDamage(t *testing.T) {
 	f := newFixture(t, Options{})
 	f.fill(f.createLog(LogOptions{}), 100, 1000)

@@ -210,6 +210,10 @@ func (c contents) checkRepairedLog(f *fixture, found LogReport) {
 	}
 	equal(t, "offsets are not reused", log.End() > want[len(want)-1].offset, true)
 	equalSlices(t, "the last page", f.read(log, CursorOptions{Last: 300}), got[max(0, len(got)-300):])
+	if newest, err := log.Newest(); len(got) > 0 && !log.options.Consumed {
+		check(t, err)
+		equal(t, "the newest", newest, got[len(got)-1].offset)
+	}
 
 	f.fill(log, 1, 10)
 	for _, group := range log.Groups() {
@@ -291,45 +295,4 @@ func TestDamageStopsCompactionsAndNothingElse(t *testing.T) {
 		check(t, f.Close())
 		equal(t, "healthy", want.checkRepair(t, f.options).Healthy(), false)
 	})
-}
-
-func TestRepairKeepsAllButALostBody(t *testing.T) {
-	f := newFixture(t, Options{})
-	log := f.createLog(LogOptions{})
-	f.fill(log, 3, 2*LargeBody)
-	f.fill(log, 3, 10)
-	want := slices.Delete(f.read(log, CursorOptions{}), 1, 2)
-	check(t, f.db.Delete(kindPayload.key(3*LargeBody), nil))
-	check(t, f.Close())
-
-	var done, total int64
-	options := f.options
-	options.OnProgress = func(d, all int64) { done, total = d, all }
-	report, err := Repair(options, "/repaired")
-	check(t, err)
-	equalSlices(t, "lost", report.Logs[0].Lost, []Range{{1, 2}})
-	equal(t, "progress reached its end", done > 0 && done == total, true)
-	if _, err := Repair(options, "/repaired"); err == nil || !strings.Contains(err.Error(), "not empty") {
-		t.Fatalf("repairing over the copy gave %v", err)
-	}
-	repaired := newFixture(t, Options{FS: options.FS, Dir: "/repaired"})
-	equalSlices(t, "messages", repaired.read(repaired.Log(log.ID()), CursorOptions{}), want)
-}
-
-func TestRepairLooksBeneathADamagedTable(t *testing.T) {
-	f, files, want := newDamageable(t)
-	f.reopen()
-	check(t, f.compact(t.Context(), allKeys())) // or a compaction might write the newest table
-	f.fill(f.Log(want.stream), 1, 100)
-	check(t, f.Close())
-	// The newest table is small, but its keys span those of every log.
-	tables := slices.DeleteFunc(listFiles(t, files, "/data"), func(path string) bool { return !strings.HasSuffix(path, ".sst") })
-	newest := tables[len(tables)-1]
-	overwrite(t, files, newest, make([]byte, len(readFile(t, files, newest))))
-
-	report := want.checkRepair(t, f.options)
-	equal(t, "healthy", report.Healthy(), false)
-	equal(t, "metadata", len(report.Metadata), len(want.metadata))
-	equal(t, "the older messages are kept", report.Logs[0].Messages >= int64(len(want.messages[want.stream])), true)
-	equal(t, "offsets move on", report.Logs[0].Next > unknownEndSkip, true)
 }

@@ -46,14 +46,13 @@ func newDirectory(options Options) *directory {
 	return d
 }
 
-// openDirectory locks the directory and checks its format. It writes only if
-// create is set and the directory is new.
-func openDirectory(options Options, create bool) (*directory, error) {
+// openDirectory locks the directory and checks its format. It writes only if the directory is new.
+func openDirectory(options Options) (*directory, error) {
 	if options.Dir == "" {
 		return nil, errUnnamedDirectory
 	}
 	d := newDirectory(options)
-	if err := d.checkFormat(create); err != nil {
+	if err := d.checkFormat(true); err != nil {
 		return nil, err
 	}
 	if err := d.acquire(); err != nil {
@@ -64,7 +63,7 @@ func openDirectory(options Options, create bool) (*directory, error) {
 
 func (d *directory) acquire() (err error) {
 	d.lock, err = pebble.LockDirectory(d.pebblePath(), d.fs)
-	if err == nil || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
+	if unwritable := new(fs.PathError); err == nil || errors.As(err, &unwritable) || errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 	return fmt.Errorf("it is in use by another process (%w)", err)

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -99,6 +100,9 @@ func (l *Log) messagesBetween(first, end int64) int64 {
 // ID identifies the log in its store. It is never reused.
 func (l *Log) ID() uint64 { return l.id }
 
+// Options are those that the log was created with.
+func (l *Log) Options() LogOptions { return l.options }
+
 // Watch calls wake whenever more of the log can be read, and when it is
 // deleted, until stop is called. Wake must not block or call the store.
 func (l *Log) Watch(wake func()) (stop func()) { return l.watchers.add(wake) }
@@ -125,6 +129,19 @@ type Stats struct {
 func (l *Log) Stats() (Stats, error) {
 	v, err := l.retainedView()
 	return v.stats(), err
+}
+
+// Newest returns the offset of the last message that may be read, passing over
+// any that a repair lost. If there is none, the offset is below the oldest.
+func (l *Log) Newest() (int64, error) {
+	held, err := l.Stats()
+	newest := held.Next - 1
+	for _, lost := range slices.Backward(l.lost) {
+		if lost.compare(newest) == 0 {
+			newest = lost.First - 1
+		}
+	}
+	return newest, err
 }
 
 // view is a log's state at one moment.

@@ -27,13 +27,24 @@ const (
 	tailCacheShare = 4
 )
 
-func (s *Store) openPebble(readOnly bool) (*pebble.DB, error) {
+// access is a way to open the database.
+type access int
+
+const (
+	readWrite access = iota
+	readOnly
+	// readWhatIsLeft is readOnly, and opens even if tables are missing or cut short.
+	readWhatIsLeft
+)
+
+func (s *Store) openPebble(mode access) (*pebble.DB, error) {
 	options := &pebble.Options{
 		FS:   s.directory.files,
 		Lock: s.directory.lock,
 		// Older table formats do not checksum their footers.
 		FormatMajorVersion:          pebble.FormatTableFormatV6,
-		ReadOnly:                    readOnly,
+		ReadOnly:                    mode != readWrite,
+		DisableConsistencyCheck:     mode == readWhatIsLeft,
 		Logger:                      pebbleLogger{s},
 		CacheSize:                   s.options.CacheBytes - s.options.CacheBytes/tailCacheShare,
 		MemTableSize:                memtableBytes,
@@ -68,7 +79,7 @@ func (s *Store) openPebble(readOnly bool) (*pebble.DB, error) {
 	gate := &compactionGate{CompactionScheduler: pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest(), store: s}
 	options.Experimental.CompactionScheduler = gate
 	db, err := pebble.Open(s.directory.pebblePath(), options)
-	if err == nil && !readOnly {
+	if err == nil && mode == readWrite {
 		gate.open()
 	}
 	return db, s.inspect(err)

@@ -12,7 +12,7 @@ import (
 // It opens it read-only, because an ordinary open would discard the files that
 // a damaged log or manifest no longer reaches.
 func (s *Store) checkBeforeWriting() (err error) {
-	if err := s.openReadOnly(); err != nil || s.db == nil {
+	if err := s.openToRead(readOnly); err != nil || s.db == nil {
 		return err
 	}
 	defer func() { s.db, err = nil, errors.Join(err, s.db.Close()) }()
@@ -25,14 +25,14 @@ func (s *Store) checkBeforeWriting() (err error) {
 	return probe.load()
 }
 
-// openReadOnly checks the files, and opens the database if there is one.
-func (s *Store) openReadOnly() error {
+// openToRead checks the files, and opens the database if there is one.
+func (s *Store) openToRead(mode access) error {
 	exists, err := s.checkFiles()
 	if err != nil || !exists {
 		return err
 	}
 	// Pebble does not count a missing table or unreadable options as corruption.
-	if s.db, err = s.openPebble(true); err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, fs.ErrPermission) {
+	if s.db, err = s.openPebble(mode); err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, fs.ErrPermission) {
 		return damageError{err}
 	}
 	return err

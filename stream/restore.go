@@ -47,7 +47,7 @@ func (d *draft) restore(r io.Reader, options Options) error {
 		return err
 	}
 	if !report.Healthy() {
-		return fmt.Errorf("%w in the store that was backed up: %s", ErrDamaged, report.firstProblem())
+		return fmt.Errorf("%w in the store that was backed up: %s; to save the rest, unpack the backup with tar and repair that directory", ErrDamaged, report.firstProblem())
 	}
 	// Opening it writes the witness, which guards it from here on.
 	store, err := Open(options)

@@ -171,7 +171,7 @@ func newStore(options Options) *Store {
 }
 
 func (s *Store) open() (err error) {
-	if s.directory, err = openDirectory(s.options, true); err != nil {
+	if s.directory, err = openDirectory(s.options); err != nil {
 		return err
 	}
 	if err := s.checkBeforeWriting(); err != nil {
@@ -180,7 +180,7 @@ func (s *Store) open() (err error) {
 	if err := s.directory.clearScratch(); err != nil {
 		return err
 	}
-	if s.db, err = s.openPebble(false); err != nil {
+	if s.db, err = s.openPebble(readWrite); err != nil {
 		return err
 	}
 	if err := s.load(); err != nil {
@@ -272,6 +272,13 @@ func (s *Store) Log(id uint64) *Log {
 		return log
 	}
 	return nil
+}
+
+// Logs returns every log, in order of ID.
+func (s *Store) Logs() []*Log {
+	logs := slices.DeleteFunc(s.allLogs(), (*Log).Deleted)
+	slices.SortFunc(logs, func(x, y *Log) int { return cmp.Compare(x.id, y.id) })
+	return logs
 }
 
 func (s *Store) allLogs() []*Log {

@@ -34,7 +34,7 @@ func wantRefusal(t *testing.T, options Options, reason string) {
 func TestSecondOpenerIsRefused(t *testing.T) {
 	f := newFixture(t, Options{FS: vfs.Default, Dir: t.TempDir()})
 	check(t, f.Close())
-	held, err := openDirectory(f.options, false) // unlike a store, it writes nothing itself
+	held, err := openDirectory(f.options) // unlike a store, it writes nothing itself
 	check(t, err)
 	wantRefusal(t, f.options, "in use")
 	check(t, held.close())

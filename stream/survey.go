@@ -4,10 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"syscall"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // unknownEndSkip is how far a repair moves offsets and IDs on when it cannot
@@ -38,16 +42,38 @@ type survey struct {
 }
 
 func beginSurvey(options Options) (*survey, error) {
-	source := newStore(options)
-	var err error
-	if source.directory, err = openDirectory(source.options, false); err != nil {
+	v := &survey{
+		source: newStore(options), report: Report{Metadata: map[string][]byte{}},
+		headless: map[uint64]bool{}, counted: map[uint64]segment{},
+	}
+	if err := v.openDirectory(); err != nil {
 		return nil, fmt.Errorf("data directory %s: %w", options.Dir, err)
 	}
-	return &survey{
-		source: source, report: Report{Metadata: map[string][]byte{}},
-		headless: map[uint64]bool{}, counted: map[uint64]segment{},
-	}, nil
+	return v, nil
 }
+
+// openDirectory accepts a damaged FORMAT file, and a disk that has turned read-only.
+func (v *survey) openDirectory() (err error) {
+	if v.source.options.Dir == "" {
+		return errUnnamedDirectory
+	}
+	d := newDirectory(v.source.options)
+	if err := d.checkFormat(false); errors.Is(err, ErrDamaged) {
+		v.problem(err.Error())
+	} else if err != nil {
+		return err
+	}
+	if err = d.acquire(); errors.Is(err, syscall.EROFS) {
+		d.lock, err = pebble.LockDirectory(d.pebblePath(), locklessFS{d.fs})
+	}
+	v.source.directory = d
+	return err
+}
+
+// locklessFS grants every lock. Where the lock file cannot be written, no server can run.
+type locklessFS struct{ vfs.FS }
+
+func (locklessFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
 func (v *survey) fail(err error) { v.err = errors.Join(v.err, err) }
 
@@ -83,8 +109,10 @@ func (v *survey) copyRecord(key, value []byte) {
 // live records passes over some that a compaction would meet.
 func (v *survey) openSource() bool {
 	s := v.source
-	if err := s.openReadOnly(); err != nil {
+	if err := s.openToRead(readOnly); err != nil {
 		v.problem(err.Error())
+		// If the manifest is sound, it says which keys a missing table held.
+		_ = s.openToRead(readWhatIsLeft)
 	}
 	var err error
 	v.tables, err = v.listTables()

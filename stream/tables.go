@@ -12,6 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // tableFile is one of Pebble's tables, for a survey to read by itself.
@@ -25,12 +26,14 @@ type tableFile struct {
 // there are. The oldest is first.
 func (v *survey) listTables() (tables []tableFile, err error) {
 	if db := v.source.db; db != nil {
-		levels, err := db.SSTables()
-		for _, info := range slices.Concat(levels...) {
-			keys := keyRange{info.Smallest.UserKey, successor(info.Largest.UserKey)}
-			tables = append(tables, tableFile{info.BackingSSTNum.String() + ".sst", int64(info.Size), keys})
+		// SSTables would fail if one of them is missing.
+		for _, level := range db.DebugCurrentVersion().Levels {
+			for table := range level.All() {
+				keys := keyRange{table.Smallest().UserKey, successor(table.Largest().UserKey)}
+				tables = append(tables, tableFile{table.TableBacking.DiskFileNum.String() + ".sst", int64(table.Size), keys})
+			}
 		}
-		return sortTables(tables), err
+		return sortTables(tables), nil
 	}
 	d := v.source.directory
 	names, err := d.fs.List(d.pebblePath())
@@ -51,8 +54,9 @@ func sortTables(tables []tableFile) []tableFile {
 
 // readTables shows each table to use, and notes those that fail.
 func (v *survey) readTables(use func(tableFile, *sstable.Reader) error) (failed []tableFile) {
+	d := v.source.directory
 	for _, table := range v.tables {
-		if err := v.source.directory.withTable(table.name, func(reader *sstable.Reader) error { return use(table, reader) }); err != nil {
+		if err := withTable(d.fs, d.fs.PathJoin(d.pebblePath(), table.name), func(reader *sstable.Reader) error { return use(table, reader) }); err != nil {
 			v.problem(fmt.Sprintf("%s: %v", table.name, err))
 			failed = append(failed, table)
 		}
@@ -61,8 +65,8 @@ func (v *survey) readTables(use func(tableFile, *sstable.Reader) error) (failed 
 	return failed
 }
 
-func (d *directory) withTable(name string, use func(*sstable.Reader) error) error {
-	file, err := d.fs.Open(d.fs.PathJoin(d.pebblePath(), name))
+func withTable(files vfs.FS, path string, use func(*sstable.Reader) error) error {
+	file, err := files.Open(path)
 	if err != nil {
 		return err
 	}

@@ -104,7 +104,7 @@ func Repair(options Options, toDir string) (Report, error) {
 
 func (v *survey) copyToTarget() (err error) {
 	target := v.target
-	if target.db, err = target.openPebble(false); err != nil {
+	if target.db, err = target.openPebble(readWrite); err != nil {
 		return err
 	}
 	target.directory.files.armed.Store(true)

@@ -38,7 +38,7 @@ func backup(c *cli.Context, a *api) error {
 		defer func() { _ = archive.Close() }()
 		// A server that fails part-way breaks the connection, so a clean end is a whole archive.
 		if _, err := io.Copy(w, bar.counting(archive)); err != nil {
-			return fmt.Errorf("the backup did not finish: %w", cmp.Or(context.Cause(c.Context), err))
+			return fmt.Errorf("the backup did not finish (the server's log may say why): %w", cmp.Or(context.Cause(c.Context), err))
 		}
 		return nil
 	})

@@ -37,7 +37,8 @@ const DefaultVHost = "/"
 type Options struct {
 	Logger *slog.Logger
 	// DefaultUser and DefaultPassword make the first administrator of a new
-	// store. By default that is guest, with the password guest.
+	// store. By default that is guest, with the password guest. A
+	// DefaultUser that is named is also made in a store that has no user left.
 	DefaultUser, DefaultPassword string
 }
 
@@ -87,9 +88,12 @@ func Open(store *stream.Store, options Options) (*Broker, error) {
 		vhosts: map[string]*VHost{}, users: map[string]*User{}, sessions: map[*Session]struct{}{},
 	}
 	b.running, b.stop = context.WithCancel(context.Background())
-	found, err := b.load()
-	if err == nil && !found {
+	wasSetUp, err := b.load()
+	if err == nil && len(b.users) == 0 && (!wasSetUp || options.DefaultUser != "") {
 		err = b.setUp(options)
+	}
+	if err == nil {
+		err = b.adoptOrphans()
 	}
 	if err != nil {
 		b.Stop()
@@ -116,7 +120,7 @@ func (b *Broker) setUp(options Options) error {
 	}
 	return b.change(&b.mu, func(c *change) error {
 		c.save(recordSetUp, nil)
-		b.addVHost(c, VHostDefinition{Name: DefaultVHost})
+		b.ensureVHost(c, DefaultVHost)
 		b.putUser(c, &User{Name: name, Password: password, Tags: []string{Administrator}, Permissions: map[string]*Permission{DefaultVHost: everything}})
 		return nil
 	})

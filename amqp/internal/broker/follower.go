@@ -95,8 +95,7 @@ func locate(log *stream.Log, position argument.Position) (int64, error) {
 	case argument.AtTime:
 		return log.OffsetAt(position.Time)
 	case argument.AtNewest:
-		held, err := log.Stats()
-		return held.Next - 1, err
+		return log.Newest()
 	default:
 		return log.End(), nil
 	}

@@ -165,21 +165,28 @@ func (v *VHost) addQueue(c *change, d QueueDefinition, settings argument.Queue) 
 	options := stream.LogOptions{Async: settings.Async, Transient: !d.stored(), Consumed: !isStream, MinFilterBytes: settings.FilterBytes}
 	var logs []*stream.Log
 	var groups []*stream.Group
-	var ids []int64
 	for range settings.MaxPriority + 1 {
 		log := v.broker.store.CreateLog(&c.batch, options)
-		if logs, ids = append(logs, log), append(ids, int64(log.ID())); !isStream {
+		if logs = append(logs, log); !isStream {
 			groups = append(groups, log.CreateGroup(&c.batch, "", 0))
 		}
 	}
 	if d.stored() {
-		c.save(recordQueue, wire.Table{
-			"vhost": v.name, "name": d.Name, "auto_delete": d.AutoDelete, "arguments": nested(d.Arguments), "logs": toArray(ids),
-		}, v.name, d.Name)
+		v.saveQueue(c, d, logs)
 	}
 	q := v.insertQueue(d, settings, logs, groups)
 	c.then(q.start)
 	return q
+}
+
+func (v *VHost) saveQueue(c *change, d QueueDefinition, logs []*stream.Log) {
+	var ids []int64
+	for _, log := range logs {
+		ids = append(ids, int64(log.ID()))
+	}
+	c.save(recordQueue, wire.Table{
+		"vhost": v.name, "name": d.Name, "auto_delete": d.AutoDelete, "arguments": nested(d.Arguments), "logs": toArray(ids),
+	}, v.name, d.Name)
 }
 
 func (v *VHost) insertQueue(d QueueDefinition, settings argument.Queue, logs []*stream.Log, groups []*stream.Group) *Queue {
@@ -207,12 +214,12 @@ func (v *VHost) loadQueue(r record) error {
 	for _, id := range arrayField[int64](r, "logs") {
 		log := v.broker.store.Log(uint64(id))
 		if log == nil {
-			return v.broker.passOver(recordQueue, r, "its messages")
+			return v.dropQueueRecord(r, "its messages")
 		}
 		logs, groups = append(logs, log), append(groups, log.Groups()...)
 	}
 	if settings.Type != argument.Stream && len(groups) != len(logs) {
-		return v.broker.passOver(recordQueue, r, "its position")
+		return v.dropQueueRecord(r, "its position")
 	}
 	v.insertQueue(d, settings, logs, groups)
 	return nil

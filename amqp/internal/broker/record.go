@@ -64,8 +64,8 @@ func arrayField[Value string | int64](r record, name string) []Value {
 	return values
 }
 
-// load reads every record, and reports whether there were any.
-func (b *Broker) load() (found bool, err error) {
+// load reads every record, and reports whether the defaults have been made.
+func (b *Broker) load() (wasSetUp bool, err error) {
 	type stored struct {
 		kind  recordKind
 		value []byte
@@ -81,7 +81,7 @@ func (b *Broker) load() (found bool, err error) {
 			err = b.loadRecord(all[index].kind, record(fields))
 		}
 	}
-	return len(all) > 0, err
+	return len(all) > 0 && all[0].kind == recordSetUp, err
 }
 
 func (b *Broker) loadRecord(kind recordKind, r record) error {
@@ -94,9 +94,9 @@ func (b *Broker) loadRecord(kind recordKind, r record) error {
 	case recordUser:
 		return b.loadUser(r)
 	}
-	v := b.vhosts[field[string](r, "vhost")]
-	if v == nil {
-		return b.passOver(kind, r, "its vhost")
+	v, err := b.vhostOf(r)
+	if err != nil {
+		return err
 	}
 	switch kind {
 	case recordPolicy:
@@ -109,14 +109,6 @@ func (b *Broker) loadRecord(kind recordKind, r record) error {
 		return v.loadBinding(r)
 	}
 	return fmt.Errorf("%w: a record of the unknown kind %q", stream.ErrDamaged, kind)
-}
-
-// passOver reports a record that needs another which is gone. Changes commit
-// whole, so only a repair leaves one.
-func (b *Broker) passOver(kind recordKind, r record, missing string) error {
-	b.logger.Warn("passing over a stored definition that has lost "+missing,
-		"kind", string(kind), "vhost", field[string](r, "vhost"), "name", field[string](r, "name"))
-	return nil
 }
 
 // LogOwner reads one entry of a store's metadata. If that defines a queue or a
