@@ -10,10 +10,8 @@ import (
 )
 
 const (
-	// maxOutbox and maxOutboxBytes bound what a member whose socket has stalled
-	// keeps from the others, and from expiry, purges and length limits.
-	maxOutbox      = 2048
-	maxOutboxBytes = 4 << 20
+	// maxOutbox bounds what a member whose socket has stalled keeps from the others.
+	maxOutbox = 2048
 	// keptOutbox is the most room that a member keeps while it holds nothing.
 	keptOutbox = 8
 	// idleCheckInterval replaces clockCheckInterval while nobody consumes.
@@ -165,7 +163,7 @@ func (d *dispatcher) offer(l *lane, now time.Time, assigning bool) (progress str
 		lifetime, limited := d.rules.lifetime(m)
 		expired := limited && now.Sub(m.Time()) >= lifetime
 		// A new message has one chance however short its TTL, which its fsync may have used up.
-		if assigning && (!expired || m.Offset >= seen) && d.assign(assignment{Receipt{l, m.Offset}, as}, m.Size) {
+		if assigning && (!expired || m.Offset >= seen) && d.assign(Receipt{l, m.Offset}, as) {
 			l.seen = max(l.seen, m.Offset+1)
 			return true
 		}

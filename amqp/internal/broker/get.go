@@ -46,7 +46,7 @@ func (b *backlog) takeOne(m *member) (expired bool, err error) {
 				}
 				lifetime, limited := b.lifetime(message)
 				expired = limited && now.Sub(message.Time()) >= lifetime
-				return !expired && m.accept(assignment{Receipt{l, message.Offset}, as}, message.Size)
+				return !expired && m.accept(Receipt{l, message.Offset}, as)
 			})
 		}
 	}

@@ -53,7 +53,9 @@ func (v *VHost) isDeadStreamName(name string) bool {
 			continue
 		}
 		named := func(g *stream.Group) bool { return g.Name() == group }
-		if q := v.queues[name[:index]]; q != nil && q.IsStream() && slices.ContainsFunc(q.logs[0].Groups(), named) {
+		// A stream has one log, or none in the rehearsal of an import.
+		hasGroup := func(log *stream.Log) bool { return slices.ContainsFunc(log.Groups(), named) }
+		if q := v.queues[name[:index]]; q != nil && q.IsStream() && slices.ContainsFunc(q.logs, hasGroup) {
 			return true
 		}
 	}

@@ -25,11 +25,10 @@ type member struct {
 	leave func()
 
 	// These are guarded by the dispatcher's lock.
-	outbox      []assignment
-	outboxBytes int64
-	fresh       bool // the outbox has grown since the last wake
-	held        int64
-	cancelled   bool
+	outbox    []assignment
+	fresh     bool // the outbox has grown since the last wake
+	held      int64
+	cancelled bool
 	// tierEnd is the index after the last member with this one's priority.
 	tierEnd int
 
@@ -40,13 +39,13 @@ type member struct {
 }
 
 // accept takes a message if the member has room for it.
-func (m *member) accept(a assignment, size int64) bool {
+func (m *member) accept(receipt Receipt, as stream.Delivery) bool {
 	o := m.options
-	full := m.cancelled || len(m.outbox) >= maxOutbox || m.outboxBytes >= maxOutboxBytes || !o.NoAck && o.Prefetch > 0 && m.held >= o.Prefetch
+	full := m.cancelled || len(m.outbox) >= maxOutbox || !o.NoAck && o.Prefetch > 0 && m.held >= o.Prefetch
 	if full || m.window != nil && !m.window.take() {
 		return false
 	}
-	m.outbox, m.outboxBytes, m.fresh = append(m.outbox, a), m.outboxBytes+size, true
+	m.outbox, m.fresh = append(m.outbox, assignment{receipt, as}), true
 	m.held++
 	m.dispatcher.held++
 	return true
@@ -68,7 +67,7 @@ func (m *member) refill() error {
 	if len(m.outbox) == 0 && !m.cancelled && d.pass() {
 		d.kick()
 	}
-	m.sending, m.sent, m.outbox, m.outboxBytes = m.outbox, 0, m.sending[:0], 0
+	m.sending, m.outbox, m.sent = m.outbox, m.sending[:0], 0
 	if len(m.sending) > 0 {
 		return nil
 	}
@@ -197,7 +196,7 @@ func (m *member) release(count int64) {
 func (m *member) recall() {
 	m.giveBack(m.sending[m.sent:])
 	m.giveBack(m.outbox)
-	m.sending, m.sent, m.outbox, m.outboxBytes = m.sending[:0], 0, m.outbox[:0], 0
+	m.sending, m.sent, m.outbox = m.sending[:0], 0, m.outbox[:0]
 }
 
 func (m *member) giveBack(unsent []assignment) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/stream"
 )
 
 // admit adds a member, unless it or another must be alone.
@@ -75,9 +76,9 @@ func (d *dispatcher) population() (members int, held int64) {
 }
 
 // assign gives a message to the next member that has room, among those of the highest priority that do.
-func (d *dispatcher) assign(a assignment, size int64) bool {
+func (d *dispatcher) assign(receipt Receipt, as stream.Delivery) bool {
 	if d.singleActive {
-		return !d.outranked(d.active) && d.active.accept(a, size)
+		return !d.outranked(d.active) && d.active.accept(receipt, as)
 	}
 	for start, end := 0, 0; start < len(d.members); start = end {
 		end = d.members[start].tierEnd
@@ -86,7 +87,7 @@ func (d *dispatcher) assign(a assignment, size int64) bool {
 			if index < start || index >= end {
 				index = start
 			}
-			if index++; d.members[index-1].accept(a, size) {
+			if index++; d.members[index-1].accept(receipt, as) {
 				d.turn = index
 				return true
 			}

@@ -56,6 +56,12 @@ func TestImportedQueuesAreDurableAndKeepTheirTypes(t *testing.T) {
 	f.shows("/api/queues/v", `[{"name": "a", "type": "classic"}, {"name": "b", "type": "quorum"}]`)
 }
 
+func TestAQueueNamedLikeADeadStreamIsImportedWithItsStream(t *testing.T) {
+	f := start(t)
+	f.want(200, "POST /api/definitions/%2F", `{"queues": [{"name": "orders", "type": "stream"}, {"name": "orders.dead.letter"}]}`)
+	f.shows("/api/queues", `[{"name": "orders", "type": "stream"}, {"name": "orders.dead.letter", "type": "classic"}]`)
+}
+
 func TestSeveralVHostsAreNotImportedIntoOne(t *testing.T) {
 	f := start(t)
 	f.refused(400, "several vhosts (a, b)", "POST /api/definitions/%2F", `{"queues": [{"name": "q", "vhost": "a"}, {"name": "r", "vhost": "b"}]}`)

@@ -73,6 +73,11 @@ func (s *server) ServeHTTP(w http.ResponseWriter, incoming *http.Request) {
 
 // serve asks for a login even where there is no route, so that a stranger learns nothing.
 func (r *request) serve() error {
+	defer func() { // net/http outlives a panic
+		if r.uploading {
+			r.uploads.Leave()
+		}
+	}()
 	found, missing := r.findRoute()
 	if missing == nil && found.audience.public {
 		return found.handle(r)

@@ -85,9 +85,6 @@ func (r *request) flush() error {
 // finish sends what is held back, or else the error.
 func (r *request) finish(err error) {
 	defer func() { r.response.setDeadline(time.Now().Add(maxStall)) }() // for what net/http still holds
-	if r.uploading {
-		r.uploads.Leave()
-	}
 	if err == nil {
 		_ = r.out.Flush() // nobody is left to tell
 		return
