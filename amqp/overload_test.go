@@ -2,6 +2,7 @@ package amqp_test
 
 import (
 	"bytes"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -217,20 +218,42 @@ func TestFrozenClientIsClosedThoughItsAnswersWait(t *testing.T) {
 	})
 }
 
-func TestStalledConsumerKeepsFewLargeMessages(t *testing.T) {
+func TestSlowReaderOfALargeAnswerIsNotTakenForFrozen(t *testing.T) {
 	overPipes(t, amqp.Options{}, func(t *testing.T, server *amqptest.Server) {
-		const count, mostKept = 30, 8
-		channel, raw := server.Channel(), server.Raw()
-		channel.DeclareQueue("q", nil)
-		amqptest.Call[*wire.BasicConsumeOk](raw, 1, &wire.BasicConsume{Queue: "q", NoAck: true})
-		channel.SendText("q", slices.Repeat([]string{string(make([]byte, mebibyte))}, count)...)
-		if synctest.Wait(); channel.Count("q") < count-mostKept {
-			t.Errorf("only %d of %d are left for others", channel.Count("q"), count)
-		}
-		for range count {
-			amqptest.Expect[*wire.BasicDeliver](raw)
+		const returns, size, piece = 3, 4 * mebibyte, 128 << 10
+		raw := amqptest.NewRaw(t, server.Socket())
+		raw.Heartbeat = 2
+		raw.Open("guest", "guest", "/")
+		frames := raw.AppendPublish(nil, 1, &wire.BasicPublish{RoutingKey: "nowhere", Mandatory: true}, nil, make([]byte, size))
+		go func() { _, _ = raw.Socket.Write(bytes.Repeat(frames, returns)) }() // the reads meet any failure
+		amqptest.Check(t, raw.Socket.SetDeadline(time.Time{}))
+		for range size / piece {
+			time.Sleep(time.Second)
+			_, err := io.ReadFull(raw.Socket, make([]byte, piece))
+			amqptest.Check(t, err)
 		}
 	})
+}
+
+func TestABurstOfLargeMessagesReachesAConsumerWithRoom(t *testing.T) {
+	for _, arguments := range []amqp091.Table{{"x-max-length": 2}, {"x-message-ttl": 0}} {
+		overPipes(t, amqp.Options{}, func(t *testing.T, server *amqptest.Server) {
+			const count = 12
+			consumer := server.Channel()
+			consumer.DeclareQueue("q", arguments)
+			deliveries := consumer.Subscribe("q", count, nil)
+			publisher, err := server.Dial().Channel()
+			amqptest.Check(t, err)
+			amqptest.Check(t, publisher.Tx())
+			for range count {
+				amqptest.Check(t, publisher.Publish("", "q", false, false, amqp091.Publishing{Body: make([]byte, mebibyte)}))
+			}
+			amqptest.Check(t, publisher.TxCommit())
+			for range count {
+				amqptest.Await(t, deliveries)
+			}
+		})
+	}
 }
 
 func TestUnreadAcksMerge(t *testing.T) {

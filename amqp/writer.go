@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -241,13 +242,13 @@ func (w *writer) sendBody(pending pendingBody) error {
 	return nil
 }
 
+// write sends in pieces, so that a slow client's progress shows.
 func (w *writer) write(bytes []byte) error {
-	if len(bytes) == 0 {
-		return nil
-	}
-	count, err := w.connection.socket.Write(bytes)
-	if w.countSent(count); err != nil {
-		return brokenError{err}
+	for piece := range slices.Chunk(bytes, 2*writeBufferBytes) {
+		count, err := w.connection.socket.Write(piece)
+		if w.countSent(count); err != nil {
+			return brokenError{err}
+		}
 	}
 	return nil
 }
