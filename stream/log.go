@@ -36,6 +36,8 @@ type Log struct {
 	// trimming is held to move front, and guards frontUnsaved.
 	trimming     sync.Mutex
 	frontUnsaved bool
+	// destroyed is set, under Store.writing, once the head has been removed.
+	destroyed bool
 	// tidy belongs to whoever holds Store.tidying.
 	tidy tidyState
 	// queuedToTidy saves adding the log to Store.untidy at every append.

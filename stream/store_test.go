@@ -204,16 +204,21 @@ func TestAnAppendToADeletedLogWaitsForTheDeletion(t *testing.T) {
 	equal(t, "the ticket covers the deletion", appended >= deleted, true)
 }
 
-// A backup saves floors while tidying may be destroying their logs.
-func TestSavingAFloorDoesNotOutliveItsLog(t *testing.T) {
+// A backup saves floors, and a late ack asks for tidying, while a log is being destroyed.
+func TestNothingIsWrittenForADestroyedLog(t *testing.T) {
 	f := newFixture(t, Options{})
 	log := f.createLog(LogOptions{})
+	f.fill(log, 100, 1000)
 	var b Batch
 	b.DeleteLog(log)
 	f.commit(&b)
 	check(t, f.Tidy())
 	log.frontUnsaved = true // as a backup may have seen it a moment before
 	check(t, log.saveFloor())
+	// This is as far as a second destruction gets if the store stops.
+	wantError(t, log.prune(t.Context(), removal{floor: log.End(), below: log.End()}), ErrDeleted)
+	log.markUntidy()
+	check(t, f.Tidy())
 	f.reopenVerified()
 }
 

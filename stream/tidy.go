@@ -128,6 +128,7 @@ func (l *Log) destroy(ctx context.Context) error {
 		}
 		w.remove(w.keyOf(kindFront, l.id), 0)
 		w.remove(w.keyOf(kindHead, l.id), 0)
+		w.then(func() { l.destroyed = true })
 		return nil
 	})
 	if err != nil {
@@ -137,7 +138,6 @@ func (l *Log) destroy(ctx context.Context) error {
 	s.logsMu.Lock()
 	defer s.logsMu.Unlock()
 	delete(s.logs, l.id)
-	l.queuedToTidy.Store(true) // for good
 	return nil
 }
 

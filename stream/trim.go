@@ -94,6 +94,9 @@ func (l *Log) changeFront(change func(*write, *front) error) error {
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
 	_, err := l.store.write(func(w *write) error {
+		if l.destroyed {
+			return ErrDeleted // a front without a head would be damage
+		}
 		f := l.view().front
 		if err := change(w, &f); err != nil {
 			return err
@@ -125,12 +128,7 @@ func (l *Log) saveFloor() error {
 	if !unsaved {
 		return nil
 	}
-	err := l.changeFront(func(*write, *front) error {
-		if l.deleted.Load() {
-			return ErrDeleted // its head may have gone, and a front must not outlive that
-		}
-		return nil
-	})
+	err := l.changeFront(func(*write, *front) error { return nil })
 	if errors.Is(err, ErrDeleted) {
 		return nil
 	}
