@@ -132,6 +132,21 @@ func TestTheDefaultDeliveryLimitNeedsADeadLetterExchange(t *testing.T) {
 	}
 }
 
+func TestADelayedDeadLetterIsNotCopiedAgain(t *testing.T) {
+	channel := amqptest.InMemory(t).Channel()
+	amqptest.Check(t, channel.ExchangeDeclare("later", "x-delayed-message", true, false, false, false, amqp091.Table{"x-delayed-type": "direct"}))
+	channel.DeclareQueue("work", amqp091.Table{"x-dead-letter-exchange": "later", "x-dead-letter-routing-key": "retry", "x-message-ttl": 0})
+	for _, key := range []string{"retry", "audit"} {
+		channel.DeclareQueue("for "+key, nil)
+		amqptest.Check(t, channel.QueueBind("for "+key, key, "later", false, nil))
+	}
+	channel.Send("", "work", amqp091.Publishing{Headers: amqp091.Table{"CC": []any{"audit"}, "x-delay": 20}})
+	amqptest.Await(t, channel.Subscribe("for retry", 1, nil))
+	if count := channel.Count("for audit"); count != 0 {
+		t.Errorf("its CC key got %d", count)
+	}
+}
+
 func TestAChangeOfAGroupsSettingsIsLogged(t *testing.T) {
 	var log strings.Builder
 	onFakeTime(t, amqp.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(t *testing.T, server *amqptest.Server) {

@@ -234,6 +234,9 @@ func (p *Publisher) schedule(m *Message, e *Exchange, due time.Time) error {
 	if e.settings.Delayed {
 		spent = append(spent, argument.DelayHeader)
 	}
+	if !m.directions.Copied { // a dead letter with a new key, which CC would join when it is due
+		spent = append(spent, argument.CopyHeader)
+	}
 	envelope := m.Envelope.WithProperties(m.Envelope.Properties().WithHeaders(nil, spent...))
 	p.batch.Schedule(due, encodeDelayed(p.vhost, e, envelope), m.Body)
 	return p.splitIfLarge()
