@@ -220,7 +220,7 @@ func TestFrozenClientIsClosedThoughItsAnswersWait(t *testing.T) {
 
 func TestSlowReaderOfALargeAnswerIsNotTakenForFrozen(t *testing.T) {
 	overPipes(t, amqp.Options{}, func(t *testing.T, server *amqptest.Server) {
-		const returns, size, piece = 3, 4 * mebibyte, 128 << 10
+		const returns, size, piece = 3, 4 * mebibyte, 32 << 10
 		raw := amqptest.NewRaw(t, server.Socket())
 		raw.Heartbeat = 2
 		raw.Open("guest", "guest", "/")

@@ -242,9 +242,13 @@ func (w *writer) sendBody(pending pendingBody) error {
 	return nil
 }
 
-// write sends in pieces, so that a slow client's progress shows.
+// write sends more than a buffer holds in pieces, so that a slow client's progress shows.
 func (w *writer) write(bytes []byte) error {
-	for piece := range slices.Chunk(bytes, 2*writeBufferBytes) {
+	pieceBytes := 2 * writeBufferBytes
+	if len(bytes) > pieceBytes {
+		pieceBytes = progressBytes / 2
+	}
+	for piece := range slices.Chunk(bytes, pieceBytes) {
 		count, err := w.connection.socket.Write(piece)
 		if w.countSent(count); err != nil {
 			return brokenError{err}
