@@ -23,9 +23,9 @@ func (ch *channel) setPrefetch(m *wire.BasicQos) error {
 		if m.Global {
 			shared = int64(m.PrefetchCount)
 		} else {
-			ch.prefetch = int64(m.PrefetchCount)
+			ch.window.Prefetch.Store(int64(m.PrefetchCount))
 		}
-		if ch.window.Limit.Swap(shared) != shared {
+		if ch.window.Limit.Swap(shared) != shared || ch.connection.terms.adjustsPrefetch {
 			ch.scheduleAll()
 		}
 	}, false, &wire.BasicQosOk{})
@@ -35,7 +35,8 @@ func (ch *channel) consume(m *wire.BasicConsume) error {
 	c := ch.connection
 	name, err := ch.queueName(m.Queue)
 	s := ch.newSubscription(broker.ConsumerOptions{
-		Queue: name, Tag: m.ConsumerTag, NoAck: m.NoAck, Exclusive: m.Exclusive, Prefetch: ch.prefetch, Arguments: m.Arguments,
+		Queue: name, Tag: m.ConsumerTag, NoAck: m.NoAck, Exclusive: m.Exclusive, Arguments: m.Arguments,
+		Prefetch: ch.window.Prefetch.Load(), Adjustable: c.terms.adjustsPrefetch,
 	})
 	if s.options.Tag == "" {
 		s.options.Tag = "amq.ctag-" + rand.Text()[:12] // short, since every delivery carries it

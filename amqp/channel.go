@@ -25,7 +25,6 @@ type channel struct {
 	replyAddress string
 
 	// These change only under the connection's lock, and only the reader changes the first three.
-	prefetch      int64
 	confirms      *confirms
 	transaction   *transaction
 	subscriptions map[string]*subscription
@@ -215,6 +214,8 @@ func (ch *channel) handleWhileClosing(frame wire.Frame) error {
 		return ch.connection.answer(ch.number, &wire.ChannelCloseOk{})
 	case *wire.ChannelCloseOk:
 		ch.forget()
+	case *wire.ChannelOpen:
+		return &exception{channelError, "second 'channel.open' seen: answer the channel's close first", method.ID()}
 	}
 	return nil
 }

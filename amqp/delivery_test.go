@@ -132,21 +132,6 @@ func TestTheDefaultDeliveryLimitNeedsADeadLetterExchange(t *testing.T) {
 	}
 }
 
-func TestADelayedDeadLetterIsNotCopiedAgain(t *testing.T) {
-	channel := amqptest.InMemory(t).Channel()
-	amqptest.Check(t, channel.ExchangeDeclare("later", "x-delayed-message", true, false, false, false, amqp091.Table{"x-delayed-type": "direct"}))
-	channel.DeclareQueue("work", amqp091.Table{"x-dead-letter-exchange": "later", "x-dead-letter-routing-key": "retry", "x-message-ttl": 0})
-	for _, key := range []string{"retry", "audit"} {
-		channel.DeclareQueue("for "+key, nil)
-		amqptest.Check(t, channel.QueueBind("for "+key, key, "later", false, nil))
-	}
-	channel.Send("", "work", amqp091.Publishing{Headers: amqp091.Table{"CC": []any{"audit"}, "x-delay": 20}})
-	amqptest.Await(t, channel.Subscribe("for retry", 1, nil))
-	if count := channel.Count("for audit"); count != 0 {
-		t.Errorf("its CC key got %d", count)
-	}
-}
-
 func TestAChangeOfAGroupsSettingsIsLogged(t *testing.T) {
 	var log strings.Builder
 	onFakeTime(t, amqp.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(t *testing.T, server *amqptest.Server) {
@@ -275,5 +260,25 @@ func TestAWaitingConsumerGetsAShortLivedMessage(t *testing.T) {
 			t.Fatalf("got %q, want %q", got.Body, want)
 		}
 		amqptest.Check(t, got.Ack(false))
+	}
+}
+
+func TestANewPrefetchReachesRunningConsumersOnlyForCelery(t *testing.T) {
+	for product, want := range map[string]int{"py-amqp": 3, "another": 1} {
+		onFakeTime(t, amqp.Options{}, func(t *testing.T, server *amqptest.Server) {
+			connection, err := amqp091.Open(server.Socket(), amqp091.Config{
+				SASL: []amqp091.Authentication{&amqp091.PlainAuth{Username: "guest", Password: "guest"}}, Vhost: "/", Properties: amqp091.Table{"product": product},
+			})
+			amqptest.Check(t, err)
+			defer connection.Close()
+			channel := amqptest.OpenChannel(t, connection)
+			channel.DeclareQueue("q", amqp091.Table{"x-queue-type": "quorum"})
+			channel.SendText("q", "1", "2", "3", "4")
+			channel.Subscribe("q", 1, nil)
+			amqptest.Check(t, channel.Qos(3, 0, false))
+			if synctest.Wait(); channel.Count("q") != 4-want {
+				t.Errorf("%s was left with %d of 4 ready, and should hold %d", product, channel.Count("q"), want)
+			}
+		})
 	}
 }

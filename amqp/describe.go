@@ -30,7 +30,7 @@ func (c *connection) Describe() broker.ConnectionInfo {
 
 func (ch *channel) describe() broker.ChannelInfo {
 	info := broker.ChannelInfo{
-		Number: int(ch.number), Prefetch: int(ch.prefetch), GlobalPrefetch: int(ch.window.Limit.Load()),
+		Number: int(ch.number), Prefetch: int(ch.window.Prefetch.Load()), GlobalPrefetch: int(ch.window.Limit.Load()),
 		Consumers: len(ch.subscriptions), Unacked: ch.ledger.count,
 	}
 	if info.Confirm = ch.confirms != nil; info.Confirm && len(ch.confirms.committed) > 0 {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -97,4 +99,23 @@ func randomMessages(count, largest int) (messages []amqp091.Publishing) {
 		messages = append(messages, amqp091.Publishing{MessageId: strconv.Itoa(len(messages)), Headers: amqp091.Table{"x-stream-filter-value": "all"}, Body: body})
 	}
 	return messages
+}
+
+func TestCopyKeysDoNotMultiplyTheMemoryOfRouting(t *testing.T) {
+	const bindings, keys = 200, 5000
+	for _, exchange := range []string{"amq.fanout", "amq.direct", "amq.topic", "amq.headers"} {
+		channel := amqptest.InMemory(t).Channel()
+		channel.DeclareStream("s", nil)
+		for index := range bindings {
+			amqptest.Check(t, channel.QueueBind("s", "k", exchange, false, amqp091.Table{"x-number": index}))
+		}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		channel.Send(exchange, "", amqp091.Publishing{Headers: amqp091.Table{"CC": slices.Repeat([]any{"k"}, keys)}})
+		runtime.ReadMemStats(&after)
+		// A list of every match would take 16 bytes for each.
+		if allocated, count := after.TotalAlloc-before.TotalAlloc, channel.Count("s"); allocated > 16*bindings*keys || count != 1 {
+			t.Errorf("%s allocated %d bytes to store %d messages", exchange, allocated, count)
+		}
+	}
 }

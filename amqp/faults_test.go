@@ -300,3 +300,31 @@ func TestAQueueOutlivesAFailedRead(t *testing.T) {
 		t.Errorf("got a body of %d bytes", len(got.Body))
 	}
 }
+
+func TestAcksThatArrivedBeforeAFailedWriteCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var disk gatedDisk
+		server := startOnFiles(t, disk.files())
+		channel, worker := server.Channel(), server.Raw()
+		channel.DeclareStream("s", nil)
+		channel.SendText("s", "done", "done", "fatal")
+		amqptest.Call[*wire.BasicQosOk](worker, 1, &wire.BasicQos{PrefetchCount: 10})
+		amqptest.Call[*wire.BasicConsumeOk](worker, 1, &wire.BasicConsume{Queue: "s", Arguments: wire.Table{"x-stream-group": "g", "x-stream-offset": "first"}})
+		for range 3 {
+			amqptest.Expect[*wire.BasicDeliver](worker)
+		}
+		channel.SendText("s", "never read")
+		open := disk.shut()
+		defer open()
+		// The declare keeps the reader from the ack until the writer has failed.
+		worker.Write(methodFrames(&wire.QueueDeclare{Queue: "q", Durable: true}, &wire.BasicAck{DeliveryTag: 2, Multiple: true}))
+		worker.Socket.Close()
+		synctest.Wait()
+		open()
+		synctest.Wait()
+		next := amqptest.Await(t, channel.Subscribe("s", 1, amqp091.Table{"x-stream-group": "g"}))
+		if string(next.Body) != "fatal" || next.Headers["x-delivery-count"] != int64(1) {
+			t.Errorf("got %q, with %v", next.Body, next.Headers)
+		}
+	})
+}

@@ -52,7 +52,7 @@ func TestStoredFormats(t *testing.T) {
 			if err != nil || !found {
 				t.Fatalf("cannot copy %s: %v", formatDirectory(version), err)
 			}
-			if kinds := keyKinds(t, files); version == 1 && kinds != "#dfghmprstuvwz" {
+			if kinds := keyKinds(t, files); version == 1 && kinds != "#fghmprstuvwxz" {
 				t.Errorf("it has only the keys %q", kinds)
 			}
 			synctest.Test(t, func(t *testing.T) { readSamples(t, files) })

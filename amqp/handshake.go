@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"regexp"
 	"runtime"
 	"strings"
 	"time"
@@ -32,7 +33,15 @@ type terms struct {
 	heartbeat        time.Duration
 	// These are the client's capabilities.
 	hearsCancel, hearsBlocked bool
+	// adjustsPrefetch is set for Celery's client. To any product but RabbitMQ it
+	// sends a basic.qos that is not global to make room beside the tasks that it
+	// holds for later, so that must reach the consumers that are running.
+	adjustsPrefetch bool
 }
+
+// releaseNumber is all that clients are told of a version that has one, since
+// some read any three parts as numbers, and fail on "v1.2.3" or "1.2.3-dirty".
+var releaseNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
 
 func (s *Server) properties() wire.Table {
 	capabilities := wire.Table{}
@@ -42,7 +51,8 @@ func (s *Server) properties() wire.Table {
 	} {
 		capabilities[name] = true
 	}
-	return wire.Table{"product": "Runnel", "version": s.options.Version, "platform": runtime.Version(), "capabilities": capabilities}
+	version := cmp.Or(releaseNumber.FindString(s.options.Version), s.options.Version)
+	return wire.Table{"product": "Runnel", "version": version, "platform": runtime.Version(), "capabilities": capabilities}
 }
 
 func (c *connection) handshake() error {
@@ -135,6 +145,8 @@ func (c *connection) logIn(ctx context.Context) (user string, err error) {
 	c.terms.clientProperties, c.terms.mechanism = started.ClientProperties.Encode(), started.Mechanism
 	c.terms.hearsCancel, _ = capabilities["consumer_cancel_notify"].(bool)
 	c.terms.hearsBlocked, _ = capabilities["connection.blocked"].(bool)
+	product, _ := argument.Text(started.ClientProperties["product"])
+	c.terms.adjustsPrefetch = product == "py-amqp"
 	user, password, err := credentials(started.Mechanism, started.Response)
 	if err == nil {
 		_, err = c.server.broker.Login(ctx, user, password, c.socket.RemoteAddr().String())

@@ -128,3 +128,20 @@ func TestStoppingTellsClients(t *testing.T) {
 	server.Stop()
 	amqptest.WantRefusal(t, amqptest.Await(t, channel.Closed), 320, "shutdown")
 }
+
+func TestClientsAreToldAVersionThatTheyCanParse(t *testing.T) {
+	for version, want := range map[string]string{"v1.2.30": "1.2.30", "v0.1.0-3-gabc1234-dirty": "0.1.0", "abc1234": "abc1234"} {
+		onFakeTime(t, amqp.Options{Version: version}, func(t *testing.T, server *amqptest.Server) {
+			if got := amqptest.NewRaw(t, server.Socket()).Greet().ServerProperties["version"]; got != want {
+				t.Errorf("%s was sent as %v", version, got)
+			}
+		})
+	}
+}
+
+func TestAChannelCannotBeOpenedWhileItCloses(t *testing.T) {
+	raw := amqptest.InMemory(t).Raw()
+	amqptest.Call[*wire.ChannelClose](raw, 1, &wire.BasicGet{Queue: "missing"})
+	raw.Send(1, &wire.ChannelOpen{})
+	wantClose(t, raw, 504, "second 'channel.open'")
+}

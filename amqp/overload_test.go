@@ -2,6 +2,7 @@ package amqp_test
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"slices"
 	"strconv"
@@ -419,4 +420,18 @@ func wantClose(t *testing.T, raw *amqptest.Raw, code uint16, text string) {
 		}
 		return
 	}
+}
+
+func TestDelayedCopiesCountTowardsATransaction(t *testing.T) {
+	server := amqptest.Start(t, amqptest.Options{Store: stream.Options{FS: vfs.NewMem()}})
+	transactional, err := server.Dial().Channel()
+	amqptest.Check(t, err)
+	for index := range broker.MaxAtomicBytes / mebibyte {
+		name := fmt.Sprint("later ", index)
+		amqptest.Check(t, transactional.ExchangeDeclare(name, "x-delayed-message", false, false, false, false, amqp091.Table{"x-delayed-type": "direct"}))
+		amqptest.Check(t, transactional.ExchangeBind(name, "", "amq.fanout", false, nil))
+	}
+	amqptest.Check(t, transactional.Tx())
+	amqptest.Check(t, transactional.Publish("amq.fanout", "", false, false, amqp091.Publishing{Headers: amqp091.Table{"x-delay": 1000}, Body: make([]byte, mebibyte)}))
+	amqptest.WantRefusal(t, transactional.TxCommit(), 406, "counting each queue's copy")
 }

@@ -131,35 +131,31 @@ func (c *connection) awaitRoom() error {
 // meanwhile, so the client must show that it is alive by taking some bytes.
 func (c *connection) awaitDrained() error {
 	limit := missedHeartbeats * c.terms.heartbeat
-	if limit == 0 {
-		return c.await(c.writer.drained)
-	}
-	if err := c.flush(); err != nil {
-		return err
-	}
 	for sent := int64(-1); sent != c.sent.Load(); {
 		sent = c.sent.Load()
-		select {
-		case <-c.writer.drained:
-			return nil
-		case <-c.alive.Done():
-			return context.Cause(c.alive)
-		case <-time.After(limit):
+		if timedOut, err := c.await(c.writer.drained, limit); !timedOut {
+			return err
 		}
 	}
 	return brokenError{fmt.Errorf("missed heartbeats: nothing was read for %v", limit)}
 }
 
-// await waits for an event, or the end of the connection.
-func (c *connection) await(event <-chan struct{}) error {
+// await waits for an event, the end of the connection, or the limit unless that is 0.
+func (c *connection) await(event <-chan struct{}, limit time.Duration) (timedOut bool, _ error) {
 	if err := c.flush(); err != nil {
-		return err
+		return false, err
+	}
+	var timeout <-chan time.Time
+	if limit > 0 {
+		timeout = time.After(limit)
 	}
 	select {
 	case <-event:
-		return nil
+		return false, nil
 	case <-c.alive.Done():
-		return context.Cause(c.alive)
+		return false, context.Cause(c.alive)
+	case <-timeout:
+		return true, nil
 	}
 }
 
@@ -178,7 +174,7 @@ func (c *connection) awaitWritable() error {
 	c.log(slog.LevelInfo, "blocking a publisher", errors.New(reason))
 	c.setBlocked(true, &wire.ConnectionBlocked{Reason: reason})
 	for !store.Health().Writable() {
-		if err := c.await(changed); err != nil {
+		if _, err := c.await(changed, 0); err != nil {
 			return err
 		}
 	}

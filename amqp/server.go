@@ -216,6 +216,6 @@ func (s *Server) Close() error {
 
 // LogOwner reads one entry of the metadata that a server keeps in its store. If
 // that defines a queue or a stream, it returns its vhost, its name and the IDs of its logs.
-func LogOwner(key string, value []byte) (vhost, name string, logs []int64) {
+func LogOwner(key string, value []byte) (vhost, name string, logs []uint64) {
 	return broker.LogOwner(key, value)
 }

@@ -10,6 +10,10 @@ import (
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
+// lastWordsTime is how long the reader may go on after a write has failed. The
+// acks that a client sent before it died decide which message is blamed for that.
+const lastWordsTime = 250 * time.Millisecond
+
 // writer is a connection's second goroutine. It holds the connection's lock to
 // gather frames, and never while it writes them, so a stalled socket holds up nobody else.
 type writer struct {
@@ -93,10 +97,29 @@ func (w *writer) run() {
 		if err == nil {
 			return
 		}
-		if c.interrupt(err); isBroken(err) {
+		if isBroken(err) {
+			w.awaitLastWords()
+			c.interrupt(err)
 			return
 		}
+		c.interrupt(err)
 		w.wake() // the failed round may have been the last
+	}
+}
+
+// awaitLastWords lets the reader get to the end of a broken socket, and drops its answers.
+func (w *writer) awaitLastWords() {
+	c, deadline := w.connection, time.After(lastWordsTime)
+	for {
+		c.locked(func() { c.output.discard(&c.account) })
+		signal(w.drained)
+		select {
+		case <-w.woken:
+		case <-c.alive.Done():
+			return
+		case <-deadline:
+			return
+		}
 	}
 }
 

@@ -296,3 +296,18 @@ func TestDamageStopsCompactionsAndNothingElse(t *testing.T) {
 		equal(t, "healthy", want.checkRepair(t, f.options).Healthy(), false)
 	})
 }
+
+// Starting reads the messages that a queue has unsettled, for their sizes.
+func TestDamageToAnUnsettledMessageStopsTheStart(t *testing.T) {
+	files := vfs.NewMem()
+	f := newFixture(t, Options{FS: files})
+	queue := f.createLog(LogOptions{Consumed: true})
+	consumers := f.createGroup(queue, "")
+	f.fill(queue, 100, 1000)
+	takeAll(t, consumers)
+	check(t, f.Close())
+	path, data := largestTable(t, files)
+	data[len(data)/2] ^= 1
+	overwrite(t, files, path, data)
+	wantRefusal(t, f.options, ErrDamaged.Error())
+}

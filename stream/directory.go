@@ -48,9 +48,6 @@ func newDirectory(options Options) *directory {
 
 // openDirectory locks the directory and checks its format. It writes only if the directory is new.
 func openDirectory(options Options) (*directory, error) {
-	if options.Dir == "" {
-		return nil, errUnnamedDirectory
-	}
 	d := newDirectory(options)
 	if err := d.checkFormat(true); err != nil {
 		return nil, err
@@ -78,6 +75,9 @@ func (d *directory) clearScratch() error {
 }
 
 func (d *directory) checkFormat(create bool) error {
+	if d.path == "" {
+		return errUnnamedDirectory
+	}
 	text, err := d.read(formatFile)
 	if err == nil {
 		return checkVersion(text)

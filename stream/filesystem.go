@@ -8,6 +8,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
+// maxReusedLogBytes is the largest write-ahead log worth reusing. Pebble would keep any, at its full size.
+const maxReusedLogBytes = memtableBytes + memtableBytes/2
+
 // guardedFS is the file system that Pebble sees. It ends the process at the
 // first failed write or fsync, since a second fsync may succeed without the
 // lost pages, and it makes the manifest safe against power loss and damage.
@@ -29,6 +32,12 @@ func (g *guardedFS) Create(path string, category vfs.DiskWriteCategory) (vfs.Fil
 }
 
 func (g *guardedFS) ReuseForWrite(oldPath, path string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if info, err := g.Stat(oldPath); err == nil && info.Size() > maxReusedLogBytes {
+		if err := g.Remove(oldPath); err != nil {
+			return g.guard(path, nil, err)
+		}
+		return g.Create(path, category)
+	}
 	file, err := g.FS.ReuseForWrite(oldPath, path, category)
 	return g.guard(path, file, err)
 }

@@ -8,10 +8,10 @@ import (
 
 // A group offers nothing new beyond these limits, which bound its memory.
 const (
-	// MaxUnsettled is the most messages that a group has out, or waiting to go out again.
-	MaxUnsettled = 1 << 20
-	// MaxRetrying is the most of those that have failed.
-	MaxRetrying = 1 << 18
+	// maxUnsettled is the most messages that a group has out, or waiting to go out again.
+	maxUnsettled = 1 << 20
+	// maxRetrying is the most of those that have failed.
+	maxRetrying = 1 << 18
 )
 
 // Group is a cursor with a record of what is settled. Every message before its

@@ -27,7 +27,7 @@ func (g *Group) Offer(take func(*Message, Delivery) bool) (Progress, error) {
 	if progress, err := g.offerReady(v, take); err != nil || progress != CaughtUp {
 		return progress, err
 	}
-	if g.paused() || len(g.attempts) >= MaxRetrying {
+	if g.paused() || len(g.attempts) >= maxRetrying {
 		return CaughtUp, nil
 	}
 	return g.offerNew(v, take)
@@ -86,7 +86,7 @@ func (g *Group) offerNew(v view, take func(*Message, Delivery) bool) (Progress, 
 	}
 	start, full := g.cursor.position, false
 	progress, err := g.cursor.read(v, func(m *Message) bool {
-		if full = g.unsettledCount >= MaxUnsettled || g.ordering.tooFarAhead(); full {
+		if full = g.unsettledCount >= maxUnsettled || g.ordering.tooFarAhead(); full {
 			return false
 		}
 		key, ordered := g.orderKey(m)

@@ -1,8 +1,8 @@
 package stream
 
-// MaxOrderedLead is how many messages a group may look at beyond the oldest one
+// maxOrderedLead is how many messages a group may look at beyond the oldest one
 // that is blocked behind another with its order key.
-const MaxOrderedLead = 1 << 16
+const maxOrderedLead = 1 << 16
 
 // ordering lets one message for each order key be unsettled and not blocked.
 // It is derived from the messages, so it is rebuilt rather than stored. A nil
@@ -94,7 +94,7 @@ func (o *ordering) releaseBelow(floor int64) (released []int64) {
 }
 
 func (o *ordering) tooFarAhead() bool {
-	return o != nil && len(o.line) > 0 && o.admitted-o.line[0].rank >= MaxOrderedLead
+	return o != nil && len(o.line) > 0 && o.admitted-o.line[0].rank >= maxOrderedLead
 }
 
 func (o *ordering) blockedCount() int64 {

@@ -11,7 +11,6 @@ type keyKind byte
 
 const (
 	kindCounters  keyKind = '#' // the store's counters
-	kindScheduled keyKind = 'd' // due time, ID: a scheduled entry
 	kindFront     keyKind = 'f' // log: what has been removed from it
 	kindGroup     keyKind = 'g' // group: its name, settings and position
 	kindHead      keyKind = 'h' // log: its options, and what has been appended
@@ -23,6 +22,8 @@ const (
 	kindUnsettled keyKind = 'u' // group, offset/64: its unsettled messages
 	kindSegment   keyKind = 'v' // segment: its live and garbage bytes
 	kindGarbage   keyKind = 'w' // address: the size of a payload that is not wanted
+	// kindScheduled holds whole messages, so it lies beyond the keys that all other traffic spans.
+	kindScheduled keyKind = 'x' // due time, ID: a scheduled entry
 	// kindPayload sorts last and its addresses only grow, so new payloads overlap
 	// no older table and are never compacted because of newer writes.
 	kindPayload keyKind = 'z' // address: a chunk, or part of a large body

@@ -23,6 +23,9 @@ const (
 	// baseLevelBytes delays the opening of each new level. The first compaction
 	// into an empty one takes the payloads of level 0 along, and rewrites them.
 	baseLevelBytes = 256 << 20
+	// compactions may run at once. The number is fixed, since only the scheduler's
+	// periodic pass would notice it rise, and reclaiming would wait beside an idle slot.
+	compactions = 2
 	// tailCacheShare is the fraction of the cache that holds the logs' tails.
 	tailCacheShare = 4
 )
@@ -53,7 +56,7 @@ func (s *Store) openPebble(mode access) (*pebble.DB, error) {
 		L0CompactionFileThreshold:   levelZeroFiles,
 		LBaseMaxBytes:               baseLevelBytes,
 		FlushSplitBytes:             segmentBytes,
-		CompactionConcurrencyRange:  func() (lower, upper int) { return 1, 2 },
+		CompactionConcurrencyRange:  func() (lower, upper int) { return compactions, compactions },
 		// The collector of statistics retries a damaged table without pause. They
 		// would only steer compactions towards deletions, as the reclaimer does.
 		DisableTableStats: true,
@@ -85,11 +88,13 @@ func (s *Store) openPebble(mode access) (*pebble.DB, error) {
 	return db, s.inspect(err)
 }
 
-// splitTables keeps each segment of payloads in tables of its own, so that
-// neither small keys nor other segments draw it into their compactions.
+// splitTables keeps the schedule, and each segment of payloads, in tables of its
+// own, so that no other keys draw it into their compactions.
 func splitTables(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
-	if first := kindPayload.key(0); bytes.Compare(start, first) < 0 {
-		return policy, first, nil
+	for _, first := range [][]byte{kindScheduled.key(), kindPayload.key(0)} {
+		if bytes.Compare(start, first) < 0 {
+			return policy, first, nil
+		}
 	}
 	return policy, segmentKeys(kindPayload, segmentOf(firstNumber(start))).upper, nil
 }

@@ -1,12 +1,15 @@
 package stream
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2"
 )
 
 const (
@@ -18,6 +21,11 @@ const (
 	calmPasses = 5
 	// smallKeysInterval is how often small keys are compacted if writing never pauses.
 	smallKeysInterval = 2 * time.Minute
+	// pieceBytes bounds the disk that compacting them needs. A compaction deletes
+	// nothing until it has written everything, and scheduled entries can be many GiB.
+	pieceBytes = 2 * segmentBytes
+	// keptLogBytes is the most that write-ahead logs may take while they await reuse.
+	keptLogBytes = (memtableLimit + 1) * maxReusedLogBytes
 )
 
 // reclaimer gives disk back. Deleting a key frees nothing until its table is
@@ -46,6 +54,12 @@ func (r *reclaimer) run(ctx context.Context) error {
 	s.writing.Unlock()
 	for _, number := range r.choose(segments, segmentOf(current.nextAddress)) {
 		if err := s.reclaimSegment(ctx, number); err != nil {
+			return err
+		}
+	}
+	if s.db.Metrics().WAL.ObsoletePhysicalSize > keptLogBytes {
+		// A flush turns to the next of them, which is replaced if a huge commit has enlarged it.
+		if err := s.db.Flush(); err != nil {
 			return err
 		}
 	}
@@ -146,8 +160,14 @@ func (r *reclaimer) compactSmallKeys(ctx context.Context, deadBytes int64) error
 	if err != nil || deadBytes < int64(used)/garbageShare {
 		return s.inspect(err)
 	}
-	if err := s.compact(ctx, keys); err != nil {
-		return err
+	pieces, err := s.cutAtTables(keys, pieceBytes)
+	if err != nil {
+		return s.inspect(err)
+	}
+	for _, piece := range pieces {
+		if err := s.compact(ctx, piece); err != nil {
+			return err
+		}
 	}
 	r.smallKeysCompacted = time.Now()
 	_, err = s.write(func(w *write) error {
@@ -155,6 +175,22 @@ func (r *reclaimer) compactSmallKeys(ctx context.Context, deadBytes int64) error
 		return nil
 	})
 	return err
+}
+
+// cutAtTables cuts a range into pieces whose tables hold about that many bytes.
+func (s *Store) cutAtTables(keys keyRange, wanted uint64) (pieces []keyRange, _ error) {
+	levels, err := s.db.SSTables(pebble.WithKeyRangeFilter(keys.lower, keys.upper))
+	tables := slices.Concat(levels...)
+	slices.SortFunc(tables, func(x, y pebble.SSTableInfo) int { return bytes.Compare(x.Largest.UserKey, y.Largest.UserKey) })
+	var size uint64
+	for _, table := range tables {
+		end := successor(table.Largest.UserKey)
+		if size += table.Size; size >= wanted && bytes.Compare(keys.lower, end) < 0 && bytes.Compare(end, keys.upper) < 0 {
+			pieces = append(pieces, keyRange{keys.lower, end})
+			keys.lower, size = end, 0
+		}
+	}
+	return append(pieces, keys), err
 }
 
 // compact gives up at any damage, since Pebble would wait for ever for compactions to resume.

@@ -4,15 +4,18 @@ import (
 	"bytes"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/runnel/runnel/retention"
 )
 
 // tableBytes measures the tables of a stopped store, which has deleted all that it means to.
-func (f *fixture) tableBytes() (total int64) {
+func (f *fixture) tableBytes() int64 { return f.fileBytes(".sst") }
+
+func (f *fixture) fileBytes(suffix string) (total int64) {
 	f.t.Helper()
 	for _, path := range listFiles(f.t, f.options.FS, f.options.Dir) {
-		if info, err := f.options.FS.Stat(path); err == nil && strings.HasSuffix(path, ".sst") {
+		if info, err := f.options.FS.Stat(path); err == nil && strings.HasSuffix(path, suffix) {
 			total += info.Size()
 		}
 	}
@@ -76,4 +79,58 @@ func TestReclaimerChoosesWhatPays(t *testing.T) {
 	}
 	delete(segments, 0)
 	equalSlices(t, "once calm", r.choose(segments, 3), []uint64{3, 2})
+}
+
+func TestHugeCommitsLeaveNoHugeLogs(t *testing.T) {
+	const mebibyte = 1 << 20
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{})
+	f.fill(log, keptLogBytes/mebibyte+1, mebibyte)
+	var b Batch
+	b.DeleteLog(log)
+	f.commit(&b)
+	f.settle()
+	equal(t, "the logs are within their bound", f.fileBytes(".log") <= keptLogBytes, true)
+	f.reopenVerified()
+}
+
+// scheduleMebibytes stores that much in a table of its own.
+func (f *fixture) scheduleMebibytes(count int) {
+	var b Batch
+	for range count * 16 {
+		b.Schedule(f.Now().Add(time.Hour), make([]byte, 64<<10))
+	}
+	f.commit(&b)
+	check(f.t, f.db.Flush())
+}
+
+func TestSmallKeysAreCompactedInPieces(t *testing.T) {
+	const backlogMebibytes, wanted = 2 * segmentBytes >> 20, segmentBytes / 4
+	f := newFixture(t, Options{})
+	for range backlogMebibytes / 4 {
+		f.scheduleMebibytes(4)
+	}
+	pieces, err := f.cutAtTables(smallKeys(), wanted)
+	check(t, err)
+	next := smallKeys().lower
+	for _, piece := range pieces {
+		equalSlices(t, "the start of a piece", piece.lower, next)
+		equal(t, "it has at most a table too much", f.countKeys(piece)*64<<10 <= wanted+segmentBytes, true)
+		next = piece.upper
+	}
+	equalSlices(t, "the end of the last", next, smallKeys().upper)
+}
+
+func TestOtherTrafficDoesNotRewriteTheSchedule(t *testing.T) {
+	const rounds, backlogMebibytes = 6, 4
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{})
+	f.scheduleMebibytes(backlogMebibytes)
+	check(t, f.compact(t.Context(), smallKeys()))
+	before := f.directory.files.written.Load()
+	for range rounds {
+		f.fill(log, 1, 10)
+		check(t, f.compact(t.Context(), keyRange{kindCounters.key(), kindHead.key()}))
+	}
+	equal(t, "less than the backlog was written", f.directory.files.written.Load()-before < backlogMebibytes<<20, true)
 }

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,7 +23,7 @@ func (s *Store) checkBeforeWriting() (err error) {
 	// Loading reads every record that start-up needs, so it meets their damage now.
 	probe := newStore(s.options)
 	probe.db = s.db
-	return probe.load()
+	return cmp.Or(probe.load(), probe.Health().Damage)
 }
 
 // openToRead checks the files, and opens the database if there is one.

@@ -15,6 +15,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/runnel/runnel/retention"
 )
 
 // wantRefusal checks that a directory is refused, in one line, and left as it was.
@@ -323,4 +325,12 @@ func writeToFailingDisk(t *testing.T, directory, failure string) {
 func TestFatalThatReturnsPanics(t *testing.T) {
 	defer func() { equal(t, "it panicked", recover() != nil, true) }()
 	Options{Fatal: func(error) {}}.withDefaults().Fatal(syscall.EIO)
+}
+
+func TestAConsumedLogTakesNoRetention(t *testing.T) {
+	f := newFixture(t, Options{})
+	queue := f.createLog(LogOptions{Consumed: true})
+	f.fill(queue, 10, 1)
+	queue.SetRetention(retention.Policy{MaxMessages: 1})
+	equal(t, "messages", f.stats(queue).Messages, 10)
 }

@@ -54,9 +54,6 @@ func beginSurvey(options Options) (*survey, error) {
 
 // openDirectory accepts a damaged FORMAT file, and a disk that has turned read-only.
 func (v *survey) openDirectory() (err error) {
-	if v.source.options.Dir == "" {
-		return errUnnamedDirectory
-	}
 	d := newDirectory(v.source.options)
 	if err := d.checkFormat(false); errors.Is(err, ErrDamaged) {
 		v.problem(err.Error())

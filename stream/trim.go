@@ -8,9 +8,10 @@ import (
 )
 
 // SetRetention gives the log a policy, which holds from now on: what the last
-// one removed stays removed. The store does not remember policies.
+// one removed stays removed. The store does not remember policies. A
+// Consumed log takes none, as only settling removes its messages.
 func (l *Log) SetRetention(policy retention.Policy) {
-	if l.view().policy == policy {
+	if l.options.Consumed || l.view().policy == policy {
 		return
 	}
 	_, _ = l.retainedView() // a failure is damage, which Health reports

@@ -98,7 +98,7 @@ func newVerdict(report stream.Report, copyDirectory string) verdict {
 	for key, value := range report.Metadata {
 		vhost, name, logs := amqp.LogOwner(key, value)
 		for _, id := range logs {
-			owners[uint64(id)] = logVerdict{VHost: vhost, Name: name}
+			owners[id] = logVerdict{VHost: vhost, Name: name}
 		}
 	}
 	// The lists are never nil, which scripts would see as null.

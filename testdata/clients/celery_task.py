@@ -30,6 +30,10 @@ def main():
     )
     try:
         expect("result", add.delay(40, 2).get(timeout=40), 42)
+        # The worker holds these unacked, and raises its prefetch of 4 to make up for them.
+        for _ in range(6):
+            add.apply_async((0, 0), countdown=3600)
+        expect("result beside tasks for later", add.delay(1, 2).get(timeout=20), 3)
         # Remote control goes through a fanout exchange and an expiring reply queue.
         replies = app.control.ping(timeout=10, limit=1)
         expect("ping", [list(reply.values()) for reply in replies], [[{"ok": "pong"}]])

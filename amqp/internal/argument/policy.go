@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/runnel/runnel/amqp/internal/wire"
-	"github.com/runnel/runnel/retention"
 )
 
 // Policy is what the definition of a policy asks for.
 type Policy struct {
-	Retention retention.Policy
+	MaxAge    time.Duration
 	Limits    Limits
 	Alternate *string
+	// CountsStreams lets Limits.MaxLength reach a stream.
+	CountsStreams bool
 	// Ignored are the keys that have no meaning here.
 	Ignored []string
 }
@@ -21,7 +23,7 @@ type Policy struct {
 // ParsePolicy reads the definition of a policy.
 func ParsePolicy(definition wire.Table) (Policy, error) {
 	r := newReader("policy key", definition)
-	p := Policy{Retention: readRetention(r, ""), Limits: readLimits(r, ""), Alternate: readAlternate(r)}
+	p := Policy{MaxAge: r.interval("max-age").Duration(), Limits: readLimits(r, ""), Alternate: readAlternate(r)}
 	for _, name := range slices.Sorted(maps.Keys(definition)) {
 		if !r.read[name] {
 			p.Ignored = append(p.Ignored, name)
@@ -48,10 +50,12 @@ func (p Policy) Unknown() []string {
 // two numbers does, and otherwise the argument.
 func (q Queue) Under(p Policy) Queue {
 	if q.Type == Stream {
-		q.Retention = retention.Policy{
-			MaxAge:      cmp.Or(p.Retention.MaxAge, q.Retention.MaxAge),
-			MaxBytes:    cmp.Or(p.Retention.MaxBytes, q.Retention.MaxBytes),
-			MaxMessages: cmp.Or(p.Retention.MaxMessages, q.Retention.MaxMessages),
+		q.Retention.MaxAge = cmp.Or(p.MaxAge, q.Retention.MaxAge)
+		if p.Limits.MaxBytes != None {
+			q.Retention.MaxBytes = p.Limits.MaxBytes
+		}
+		if p.Limits.MaxLength != None && p.CountsStreams {
+			q.Retention.MaxMessages = p.Limits.MaxLength
 		}
 		return q
 	}

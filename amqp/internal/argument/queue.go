@@ -89,7 +89,7 @@ func (q *Queue) readStream(r *reader) {
 	r.refuseAny(advice, ordinaryOnly...)
 	r.refuseAny(advice, classicOnly...)
 	r.refuseAny(advice, quorumOnly...)
-	q.Retention = readRetention(r, "x-")
+	q.Retention = readRetention(r)
 	q.Async = r.choice("x-stream-flush", "sync", "async") == "async"
 	q.FilterBytes = int(max(0, r.integer("x-stream-filter-size-bytes", 16, 255)))
 	r.integer("x-stream-max-segment-size-bytes", 0, math.MaxInt64)
@@ -97,11 +97,11 @@ func (q *Queue) readStream(r *reader) {
 	r.refuseUnread("x-stream-", "a declare takes x-stream-flush, x-stream-filter-size-bytes and x-stream-max-segment-size-bytes")
 }
 
-func readRetention(r *reader, prefix string) retention.Policy {
+func readRetention(r *reader) retention.Policy {
 	return retention.Policy{
-		MaxAge:      r.interval(prefix + "max-age").Duration(),
-		MaxBytes:    r.limit(prefix + "max-length-bytes"),
-		MaxMessages: r.limit(prefix + "max-length"),
+		MaxAge:      r.interval("x-max-age").Duration(),
+		MaxBytes:    r.limit("x-max-length-bytes"),
+		MaxMessages: r.limit("x-max-length"),
 	}
 }
 

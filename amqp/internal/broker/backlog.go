@@ -97,8 +97,8 @@ func (b *backlog) room() (room int64) {
 			continue
 		}
 		own := int64(maxOutbox - len(m.outbox))
-		if o := m.options; !o.NoAck && o.Prefetch > 0 {
-			own = min(own, o.Prefetch-m.held)
+		if limit := m.options.memberLimit(); limit > 0 {
+			own = min(own, limit-m.held)
 		}
 		if m.window != nil && m.window.Limit.Load() > 0 {
 			own = min(own, m.window.Limit.Load()-m.window.used.Load())

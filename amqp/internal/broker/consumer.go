@@ -73,7 +73,10 @@ func (r Receipt) Plus(count int64) Receipt {
 // Window is what the consumers of a channel share: a limit on unacked deliveries, and their end.
 type Window struct {
 	// Limit is 0 for none. Whoever raises it must call each consumer's Deliver.
-	Limit  atomic.Int64
+	Limit atomic.Int64
+	// Prefetch is the latest limit for each consumer, and is raised likewise.
+	Prefetch atomic.Int64
+
 	used   atomic.Int64
 	closed atomic.Bool
 }
@@ -106,6 +109,8 @@ type ConsumerOptions struct {
 	NoAck, Exclusive bool
 	// Prefetch is 0 for no limit.
 	Prefetch int64
+	// Adjustable makes a member of a queue or a group obey the Window's Prefetch instead.
+	Adjustable bool
 	// Window must not be nil.
 	Window    *Window
 	Arguments wire.Table
@@ -114,6 +119,17 @@ type ConsumerOptions struct {
 	// Channel and Session are for those who list consumers. Consume sets Session.
 	Channel uint16
 	Session *Session
+}
+
+// memberLimit is how many deliveries a member may hold, or 0 for any number.
+func (o *ConsumerOptions) memberLimit() int64 {
+	switch {
+	case o.NoAck:
+		return 0
+	case o.Adjustable:
+		return o.Window.Prefetch.Load()
+	}
+	return o.Prefetch
 }
 
 // Consume starts a consumer.

@@ -8,7 +8,12 @@ import (
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
-const deathHeader = "x-death"
+const (
+	deathHeader      = "x-death"
+	routingKeysField = "routing-keys"
+	// maxDeadPropertiesBytes leaves room in the largest frame for the headers of a delivery.
+	maxDeadPropertiesBytes = wire.MaxFrameMax - 1<<10
+)
 
 // deadLetter sends a message that died in an ordinary queue to that queue's
 // dead-letter exchange. As in RabbitMQ, it is dropped if that has no route or
@@ -24,9 +29,8 @@ func (p *Publisher) deadLetter(q *Queue, reason string, envelope wire.Envelope, 
 	if limits.DeadLetterKey != nil {
 		key, dropped = *limits.DeadLetterKey, []string{wire.BlindCopyHeader}
 	}
-	added := deathHeaders(deaths, properties.Headers())
 	m := &Message{Body: body, directions: argument.Directions{Copied: limits.DeadLetterKey == nil}}
-	m.Envelope = wire.NewEnvelope(*limits.DeadLetterExchange, key, properties.WithHeaders(added, dropped...).With(wire.Expiration, nil))
+	m.Envelope = wire.NewEnvelope(*limits.DeadLetterExchange, key, withDeaths(properties, deaths, dropped))
 
 	exchange, _ := v.Exchange(*limits.DeadLetterExchange)
 	p.router.route(v, exchange, m)
@@ -42,6 +46,40 @@ func (p *Publisher) deadLetter(q *Queue, reason string, envelope wire.Envelope, 
 	return err
 }
 
+// overflow dead-letters a message that a full queue has refused. Other queues
+// may refuse it in turn, but each passes it on once: a ring of them has more
+// paths than could ever be walked.
+func (p *Publisher) overflow(q *Queue, m *Message) error {
+	if slices.Contains(p.overflowed, q) {
+		return nil
+	}
+	if p.overflowed = append(p.overflowed, q); len(p.overflowed) == 1 {
+		defer func() { p.overflowed = nil }()
+	}
+	return p.deadLetter(q, overflowReason, m.Envelope, m.Body)
+}
+
+// withDeaths returns a dead letter's properties. If no frame could carry them,
+// its deaths lose their CC keys, and then the oldest are left out.
+func withDeaths(properties wire.Properties, deaths []wire.Table, dropped []string) wire.Properties {
+	build := func() wire.Properties {
+		return properties.WithHeaders(deathHeaders(deaths, properties.Headers()), dropped...).With(wire.Expiration, nil)
+	}
+	built := build()
+	if len(built) <= maxDeadPropertiesBytes {
+		return built
+	}
+	for _, death := range deaths {
+		if keys, _ := death[routingKeysField].([]any); len(keys) > 1 {
+			death[routingKeysField] = keys[:1]
+		}
+	}
+	for built = build(); len(built) > maxDeadPropertiesBytes && len(deaths) > 1; built = build() {
+		deaths = deaths[:len(deaths)-1]
+	}
+	return built
+}
+
 // recordDeath returns a message's deaths, latest first, with one entry for each queue and reason.
 func recordDeath(queue, reason string, envelope wire.Envelope, now time.Time) []wire.Table {
 	properties := envelope.Properties()
@@ -50,7 +88,7 @@ func recordDeath(queue, reason string, envelope wire.Envelope, now time.Time) []
 	for _, key := range appendCopyKeys([][]byte{envelope.RoutingKey()}, headers, argument.CopyHeader) {
 		keys = append(keys, string(key))
 	}
-	latest := wire.Table{"queue": queue, "reason": reason, "count": int64(1), "time": now, "exchange": string(envelope.Exchange()), "routing-keys": keys}
+	latest := wire.Table{"queue": queue, "reason": reason, "count": int64(1), "time": now, "exchange": string(envelope.Exchange()), routingKeysField: keys}
 	if properties.Has(wire.Expiration) {
 		latest["original-expiration"] = string(properties.Get(wire.Expiration))
 	}

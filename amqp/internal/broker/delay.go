@@ -17,17 +17,23 @@ const (
 	unroutableAge    = "7D"
 	// maxReleaseBytes bounds the delayed messages that are in memory at once.
 	maxReleaseBytes = 1 << 20
+	// delayedCopied flags a message whose CC and BCC keys route it too.
+	delayedCopied = 1
 )
 
 // A delayed message is stored as
 //
-//	+-------+----------+----------+----------+------+
-//	| vhost | vhost ID | exchange | envelope | body |
-//	+-------+----------+----------+----------+------+
+//	+-------+-------+----------+----------+----------+------+
+//	| flags | vhost | vhost ID | exchange | envelope | body |
+//	+-------+-------+----------+----------+----------+------+
 //
-// with a varint length before each part but the body. The exchange is the one
-// that is to route it.
-func encodeDelayed(v *VHost, e *Exchange, envelope wire.Envelope) (head []byte) {
+// with one byte of flags, and a varint length before each other part but the
+// body. The exchange is the one that is to route it.
+func encodeDelayed(v *VHost, e *Exchange, envelope wire.Envelope, copied bool) []byte {
+	head := []byte{0}
+	if copied {
+		head[0] |= delayedCopied
+	}
 	for _, part := range []string{v.name, v.id, e.Name, string(envelope)} {
 		head = append(binary.AppendUvarint(head, uint64(len(part))), part...)
 	}
@@ -35,12 +41,13 @@ func encodeDelayed(v *VHost, e *Exchange, envelope wire.Envelope) (head []byte) 
 }
 
 func decodeDelayed(value []byte) (vhost, id, exchange string, m *Message) {
+	directions, value := argument.Directions{Copied: value[0]&delayedCopied != 0}, value[1:]
 	var parts [4][]byte
 	for index := range parts {
 		length, lengthBytes := binary.Uvarint(value)
 		parts[index], value = value[lengthBytes:][:length], value[lengthBytes:][length:]
 	}
-	return string(parts[0]), string(parts[1]), string(parts[2]), &Message{Envelope: parts[3], Body: value}
+	return string(parts[0]), string(parts[1]), string(parts[2]), &Message{Envelope: parts[3], Body: value, directions: directions}
 }
 
 // releaseDelayed routes delayed messages as they fall due, until the broker stops.
@@ -99,7 +106,6 @@ func (b *Broker) release(due []stream.Scheduled) (err error) {
 
 func (p *Publisher) routeDue(exchange string, m *Message) error {
 	v := p.vhost
-	m.directions = argument.Directions{Copied: true}
 	e, _ := v.Exchange(exchange)
 	if p.router.route(v, e, m); p.router.routed() {
 		// Its publisher was confirmed long ago, so a full queue must not lose it either.

@@ -40,8 +40,8 @@ type member struct {
 
 // accept takes a message if the member has room for it.
 func (m *member) accept(receipt Receipt, as stream.Delivery) bool {
-	o := m.options
-	full := m.cancelled || len(m.outbox) >= maxOutbox || !o.NoAck && o.Prefetch > 0 && m.held >= o.Prefetch
+	limit := m.options.memberLimit()
+	full := m.cancelled || len(m.outbox) >= maxOutbox || limit > 0 && m.held >= limit
 	if full || m.window != nil && !m.window.take() {
 		return false
 	}

@@ -45,9 +45,7 @@ func NewPolicy(definition PolicyDefinition) (_ *Policy, err error) {
 	}
 	p.settings, err = argument.ParsePolicy(p.Definition)
 	// RabbitMQ's streams ignore max-length, so a policy written for queues must not trim them.
-	if p.ApplyTo != queueScopes[argument.Stream] {
-		p.settings.Retention.MaxMessages = 0
-	}
+	p.settings.CountsStreams = p.ApplyTo == queueScopes[argument.Stream]
 	return p, cmp.Or(checkName("policy", p.Name), err)
 }
 

@@ -63,6 +63,9 @@ type Publisher struct {
 	allowed     *Exchange
 	allowedUser *User
 
+	// overflowed are the queues that have dead-lettered what became of one refused message.
+	overflowed []*Queue
+
 	router router
 	fields wire.Fields
 	terms  []filter.Term
@@ -186,7 +189,7 @@ func (p *Publisher) place(m *Message) (fate Fate, err error) {
 		err = errors.Join(err, p.schedule(m, each.exchange, each.due))
 	}
 	for _, q := range overflowed { // last, since this routes anew
-		err = errors.Join(err, p.deadLetter(q, overflowReason, m.Envelope, m.Body))
+		err = errors.Join(err, p.overflow(q, m))
 	}
 	return fate, err
 }
@@ -234,11 +237,8 @@ func (p *Publisher) schedule(m *Message, e *Exchange, due time.Time) error {
 	if e.settings.Delayed {
 		spent = append(spent, argument.DelayHeader)
 	}
-	if !m.directions.Copied { // a dead letter with a new key, which CC would join when it is due
-		spent = append(spent, argument.CopyHeader)
-	}
 	envelope := m.Envelope.WithProperties(m.Envelope.Properties().WithHeaders(nil, spent...))
-	p.batch.Schedule(due, encodeDelayed(p.vhost, e, envelope), m.Body)
+	p.batch.Schedule(due, encodeDelayed(p.vhost, e, envelope, m.directions.Copied), m.Body)
 	return p.splitIfLarge()
 }
 

@@ -113,11 +113,14 @@ func (b *Broker) loadRecord(kind recordKind, r record) error {
 
 // LogOwner reads one entry of a store's metadata. If that defines a queue or a
 // stream, it returns its vhost, its name and the IDs of its logs.
-func LogOwner(key string, value []byte) (vhost, name string, logs []int64) {
+func LogOwner(key string, value []byte) (vhost, name string, logs []uint64) {
 	fields, err := wire.DecodeTable(bytes.Clone(value))
 	if err != nil || key == "" || recordKind(key[0]) != recordQueue {
 		return "", "", nil
 	}
 	r := record(fields)
-	return field[string](r, "vhost"), field[string](r, "name"), arrayField[int64](r, "logs")
+	for _, id := range arrayField[int64](r, "logs") {
+		logs = append(logs, uint64(id))
+	}
+	return field[string](r, "vhost"), field[string](r, "name"), logs
 }

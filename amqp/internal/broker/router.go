@@ -58,17 +58,26 @@ func (r *router) route(v *VHost, start *Exchange, m *Message) {
 				continue
 			}
 		}
-		r.matches = r.matches[:0]
-		for _, key := range r.keys {
-			r.matches = e.table.Match(r.matches, key, headers)
-		}
-		for _, match := range r.matches {
-			r.reach(match)
-		}
-		if alternate := e.alternate(); len(r.matches) == 0 && alternate != nil {
+		if matched, alternate := r.routeByBindings(e, headers), e.alternate(); !matched && alternate != nil {
 			r.reach(destination{exchange: v.exchanges[*alternate]})
 		}
 	}
+}
+
+// routeByBindings takes a key at a time, as each of thousands may match every binding.
+func (r *router) routeByBindings(e *Exchange, headers wire.Headers) (matched bool) {
+	keys := r.keys
+	if !e.table.Keyed() {
+		keys = keys[:1]
+	}
+	for _, key := range keys {
+		r.matches = e.table.Match(r.matches[:0], key, headers)
+		for _, match := range r.matches {
+			matched = true
+			r.reach(match)
+		}
+	}
+	return matched
 }
 
 // routeByName is the default exchange.

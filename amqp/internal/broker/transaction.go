@@ -22,7 +22,8 @@ func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate
 			return nil, 0, err
 		}
 		p.router.route(p.vhost, m.exchange, m)
-		if total += (len(m.Envelope) + len(m.Body) + recordOverheadBytes) * max(1, len(p.router.queues)); total > MaxAtomicBytes {
+		copies := max(1, len(p.router.queues)+len(p.router.delays))
+		if total += (len(m.Envelope) + len(m.Body) + recordOverheadBytes) * copies; total > MaxAtomicBytes {
 			return nil, 0, refusal.Invalid.Errorf("the transaction would write over %d MiB, counting each queue's copy: commit sooner", MaxAtomicBytes>>20)
 		}
 		if err := p.admitProducer(m); err != nil {

@@ -21,6 +21,8 @@ type Table[Target any] interface {
 	Remove(*Binding[Target])
 	// Match appends the target of each binding that the message matches.
 	Match(targets []Target, key []byte, headers wire.Headers) []Target
+	// Keyed reports whether Match looks at the key.
+	Keyed() bool
 }
 
 // The types of exchange.
@@ -68,7 +70,11 @@ func (l *list[Target]) Match(targets []Target, _ []byte, _ wire.Headers) []Targe
 	return targets
 }
 
+func (*list[Target]) Keyed() bool { return false }
+
 type direct[Target any] map[string]*list[Target]
+
+func (direct[Target]) Keyed() bool { return true }
 
 func (d direct[Target]) Add(binding *Binding[Target]) {
 	if d[binding.Key] == nil {

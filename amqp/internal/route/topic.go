@@ -85,3 +85,5 @@ func (n *topicNode[Target]) enter(reached []*topicNode[Target]) []*topicNode[Tar
 	}
 	return reached
 }
+
+func (*topicNode[Target]) Keyed() bool { return true }
