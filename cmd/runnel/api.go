@@ -64,7 +64,7 @@ func withAPI(action func(*cli.Context, *api) error) cli.ActionFunc {
 func (t target) httpURL(given string) (*url.URL, error) {
 	switch {
 	case given != "":
-		return parseURL("http-url", given, "http")
+		return parseURL("http-url", given, "http", t.tls != nil || t.uri.Scheme == "amqps")
 	case t.uri.Scheme == "amqp" && t.uri.Port == 5672:
 		return &url.URL{Scheme: "http", Host: net.JoinHostPort(t.uri.Host, "15672")}, nil
 	case t.uri.Scheme == "amqps" && t.uri.Port == 5671:

@@ -34,13 +34,13 @@ func benchCommand() *cli.Command {
 		Description: description.String(),
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "url", EnvVars: variable("url"), Value: defaultURL, Usage: "the broker's `URL`"},
-			&cli.StringFlag{Name: "peer", EnvVars: variable("peer"), Usage: "the `URL` of a broker to compare it with"},
+			&cli.StringFlag{Name: "peer", Usage: "the `URL` of a broker to compare it with"},
 			&cli.StringSliceFlag{Name: "workloads", DefaultText: "all", Usage: "comma-separated `NAMES`"},
 			&cli.StringFlag{Name: "client", Value: string(bench.Native),
 				Usage: "`NAME`: native finds the broker's limit, amqp091-go what an application sees"},
-			&cli.IntFlag{Name: "count", DefaultText: "the workload's", Usage: "`N` messages, declarations or openings in a run"},
+			&cli.GenericFlag{Name: "count", Value: new(count), DefaultText: "the workload's", Usage: "`N` messages, declarations or openings in a run"},
 			&cli.Float64Flag{Name: "scale", Value: 1, Usage: "multiply every count by `FACTOR`"},
-			&cli.IntFlag{Name: "runs", Value: 3, Usage: "`N` runs of each workload on each broker"},
+			&cli.GenericFlag{Name: "runs", Value: new(count(3)), Usage: "`N` runs of each workload on each broker"},
 			&cli.DurationFlag{Name: "timeout", Value: bench.DefaultTimeout, Usage: "fail a run that takes longer than `DURATION`"},
 			&cli.BoolFlag{Name: "json", Usage: "print a JSON object on a line for each workload"},
 		},
@@ -49,14 +49,7 @@ func benchCommand() *cli.Command {
 }
 
 func runBench(c *cli.Context) error {
-	switch scale := c.Float64("scale"); {
-	case c.Args().Present():
-		return fmt.Errorf("unexpected argument %q: name the broker with --url and the workloads with --workloads", c.Args().First())
-	case c.Int("runs") < 1:
-		return errors.New("--runs must be at least 1")
-	case c.IsSet("count") && c.Int("count") < 1:
-		return errors.New("--count must be at least 1")
-	case math.IsNaN(scale) || scale <= 0:
+	if scale := c.Float64("scale"); math.IsNaN(scale) || scale <= 0 {
 		return errors.New("--scale must be above 0")
 	}
 	workloads, err := benchWorkloads(c.StringSlice("workloads"))
@@ -90,11 +83,14 @@ func runBench(c *cli.Context) error {
 }
 
 func benchBrokers(c *cli.Context) ([]*url.URL, error) {
-	first, err := parseURL("url", cmp.Or(c.String("url"), defaultURL), "amqp")
+	if err := refuseEmpty(c, "url", "peer"); err != nil {
+		return nil, err
+	}
+	first, err := parseURL("url", cmp.Or(c.String("url"), defaultURL), "amqp", false)
 	if err != nil || c.String("peer") == "" {
 		return []*url.URL{first}, err
 	}
-	peer, err := parseURL("peer", c.String("peer"), "amqp")
+	peer, err := parseURL("peer", c.String("peer"), "amqp", false)
 	return []*url.URL{first, peer}, err
 }
 
@@ -134,7 +130,7 @@ type benchFigures struct {
 // benchWorkload alternates between the brokers, so that a change in the
 // machine's load falls on both.
 func benchWorkload(ctx context.Context, c *cli.Context, urls []*url.URL, workload bench.Workload) (benchReport, error) {
-	count := math.Round(float64(cmp.Or(c.Int("count"), workload.Count)) * c.Float64("scale"))
+	count := math.Round(float64(cmp.Or(countOf(c, "count"), int64(workload.Count))) * c.Float64("scale"))
 	options := bench.Options{
 		Workload: workload.Name,
 		Client:   bench.Client(c.String("client")),
@@ -142,7 +138,7 @@ func benchWorkload(ctx context.Context, c *cli.Context, urls []*url.URL, workloa
 		Timeout:  c.Duration("timeout"),
 	}
 	report := benchReport{Workload: workload.Name, Client: options.Client, Count: options.Count, Unit: workload.Unit, Brokers: make([]benchFigures, len(urls))}
-	for range c.Int("runs") {
+	for range countOf(c, "runs") {
 		for index := range urls {
 			options.URL = urls[index].String()
 			figure, err := bench.Run(ctx, options)

@@ -54,7 +54,7 @@ publish         messages/s         2,000 (1,000 to 3,000)                 100   
 }
 
 func TestBenchRefusesMistakesBeforeMeasuring(t *testing.T) {
-	address := startServer(t).addresses["amqp"]
+	s := startServer(t)
 	for want, arguments := range map[string][]string{
 		`unknown workload "publsh"`:    {"--workloads", "publish,publsh"},
 		`unexpected argument "replay"`: {"replay"},
@@ -62,8 +62,6 @@ func TestBenchRefusesMistakesBeforeMeasuring(t *testing.T) {
 		"--count":                      {"--count", "0"},
 		"--scale":                      {"--scale", "NaN"},
 	} {
-		if output, err := benchOutput(t, address, arguments...); err == nil || !strings.Contains(err.Error(), want) || output != "" {
-			t.Errorf("%q gave %q, %v", arguments, output, err)
-		}
+		s.refuses(want, append([]string{"bench"}, arguments...)...)
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"strconv"
 
@@ -72,7 +73,33 @@ func resetGroup(c *cli.Context, a *api) error {
 	if c.String("to") == "" {
 		return errors.New("say where the group goes on, as in --to first, --to 1500 or --to 1h")
 	}
-	return a.change(http.MethodPut, groupRoute(c, a), map[string]any{"offset": position(c.String("to"))})
+	to := position(c.String("to"))
+	// The server takes any later offset for the end, so a time typed as a number would skip the whole backlog.
+	if offset, isOffset := to.(int64); isOffset {
+		stream, err := get[streamFields](a, route("streams", a.vhost, c.Args().First()))
+		if err != nil {
+			return err
+		}
+		if offset > stream.NextOffset {
+			return fmt.Errorf("--to %d is past the stream's end, %d: give an offset up to that, next, or a time such as 2026-03-01T09:30", offset, stream.NextOffset)
+		}
+	}
+	before, absence := get[groupFields](a, groupRoute(c, a))
+	if absence != nil && !isNotFound(absence) {
+		return absence
+	}
+	if err := a.change(http.MethodPut, groupRoute(c, a), map[string]any{"offset": to}); err != nil {
+		return err
+	}
+	after, err := get[groupFields](a, groupRoute(c, a))
+	switch {
+	case err != nil:
+	case absence != nil:
+		_, err = fmt.Fprintf(c.App.Writer, "made the group %q at offset %d\n", after.Name, after.Position)
+	default:
+		_, err = fmt.Fprintf(c.App.Writer, "moved the group %q from offset %d to %d\n", after.Name, before.Position, after.Position)
+	}
+	return err
 }
 
 func deleteGroup(c *cli.Context, a *api) error {

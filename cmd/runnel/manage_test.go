@@ -61,7 +61,9 @@ func TestGroups(t *testing.T) {
 	s := startServer(t)
 	s.fill("orders", numbers(0, 10))
 	s.refuses("--to", "group", "reset", "orders", "billing")
-	s.run("group", "reset", "orders", "billing", "--to", "7")
+	s.refuses("past the stream's end, 10", "group", "reset", "orders", "billing", "--to", "1772357400000")
+	equal(t, s.run("group", "reset", "orders", "billing", "--to", "10"), "made the group \"billing\" at offset 10\n")
+	equal(t, s.run("group", "reset", "orders", "billing", "--to", "7"), "moved the group \"billing\" from offset 10 to 7\n")
 	equal(t, s.run("group", "list", "orders"), `NAME     MEMBERS  POSITION  UNREAD  UNACKED  WAITING  TRIMMED
 billing  0        7         3       0        0        0
 `)
@@ -137,4 +139,15 @@ func TestDefinitionsMoveToAnotherServer(t *testing.T) {
 	_, notes, code = s.typing(`{"parameters": [{"component": "shovel", "vhost": "/", "name": "mover", "value": {}}]}`).try("definitions", "import")
 	equal(t, code, 0)
 	contains(t, notes, "ignored: ", "mover")
+}
+
+func TestAnEmptyTargetIsNotTheDefault(t *testing.T) {
+	s := startServer(t)
+	s.fill("orders", "kept\n")
+	for _, flag := range []string{"--vhost", "--url", "--http-url"} {
+		s.refuses(flag+" is empty", "stream", "delete", "orders", flag, "")
+	}
+	s.refuses("--vhost is empty", "definitions", "export", "--vhost", "")
+	s.refuses("--url is empty", "bench", "--url", "")
+	equal(t, s.with("RUNNEL_VHOST=").bodies("orders"), "kept\n")
 }

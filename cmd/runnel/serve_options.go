@@ -37,7 +37,7 @@ func serveFlags() []cli.Flag {
 		size("cache-size", defaultCacheBytes, "the `SIZE` of the memory for recently written and read data"),
 		&cli.GenericFlag{Name: "disk-free-limit", EnvVars: variable("disk-free-limit"), Value: new(byteSize),
 			DefaultText: "1 GiB, or a tenth of a smaller volume", Usage: "block publishers while less than `SIZE` is free"},
-		&cli.IntFlag{Name: "max-connections", EnvVars: variable("max-connections"), Value: amqp.DefaultMaxConnections, Usage: "accept at most `N` AMQP connections"},
+		&cli.GenericFlag{Name: "max-connections", EnvVars: variable("max-connections"), Value: new(count(amqp.DefaultMaxConnections)), Usage: "accept at most `N` AMQP connections"},
 		&cli.BoolFlag{Name: "stream-metrics", EnvVars: variable("stream-metrics"), Usage: "add metrics for each stream, queue and group"},
 		text("log-level", "info", "log from `LEVEL` up: debug, info, warn or error"),
 		text("log-format", "text", "the `FORMAT` of the logs on standard error: text or json"),
@@ -60,7 +60,7 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 		Version:         version(),
 		MaxMessageBytes: sizeOf(c, "max-message-size"),
 		MemoryLimit:     sizeOf(c, "memory-limit"),
-		MaxConnections:  c.Int("max-connections"),
+		MaxConnections:  int(countOf(c, "max-connections")),
 		StreamMetrics:   c.Bool("stream-metrics"),
 		// These have no flags, which any user could read in the process list.
 		DefaultUser:     os.Getenv("RUNNEL_DEFAULT_USER"),
@@ -74,8 +74,6 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 	switch {
 	case server.MaxMessageBytes > amqp.LargestMaxMessageBytes:
 		return store, server, fmt.Errorf("--max-message-size must be at most %s", byteSize(amqp.LargestMaxMessageBytes))
-	case server.MaxConnections < 1:
-		return store, server, errors.New("--max-connections must be above 0")
 	case (server.DefaultUser == "") != (server.DefaultPassword == ""):
 		return store, server, errors.New("set both RUNNEL_DEFAULT_USER and RUNNEL_DEFAULT_PASS, or neither")
 	}

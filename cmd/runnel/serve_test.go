@@ -49,6 +49,8 @@ func TestServeRefusesInOneLine(t *testing.T) {
 	s.refuses("data directory file", "serve", "--data-dir", "file")
 	s.refuses("--log-level", "serve", "--log-level", "loud")
 	s.refuses("--log-format", "serve", "--log-level", "warning", "--log-format", "xml")
+	s.refuses("above 0", "serve", "--max-connections", "0")
+	s.refuses("nothing to serve", "serve", "--max-connections", "50,000", "--amqp-addr", "", "--http-addr", "")
 	s.refuses("--memory-limit must be above 0", "serve", "--memory-limit", "0")
 	s.refuses("--max-message-size must be at most 512 MiB", "serve", "--max-message-size", "1GiB")
 	s.refuses("need both --tls-cert and --tls-key", "serve", "--amqps-addr", "127.0.0.1:0")

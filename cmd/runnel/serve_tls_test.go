@@ -90,3 +90,11 @@ func TestHangUpWithoutTLSKeepsServing(t *testing.T) {
 	s.awaitLog("ignoring SIGHUP: there are no TLS files to reload")
 	s.run("stream", "create", "room")
 }
+
+func TestAnAddressWithNoSchemeUsesTLSIfAnythingElseDoes(t *testing.T) {
+	t.Parallel()
+	server, s := newShell(t).serveTLS()
+	s.run("stream", "create", "room", "--url", server.addresses["amqps"], "--tls-ca", "server.pem")
+	contains(t, s.run("stream", "list", "--http-url", server.addresses["https"], "--tls-ca", "server.pem"), "room")
+	s.refuses("unknown authority", "stream", "list", "--http-url", server.addresses["https"])
+}

@@ -45,21 +45,42 @@ type target struct {
 }
 
 func readTarget(c *cli.Context) (t target, err error) {
-	if t.amqpURL, err = parseURL("url", cmp.Or(c.String("url"), defaultURL), "amqp"); err != nil {
+	if err := refuseEmpty(c, "url", "http-url", "vhost"); err != nil {
+		return t, err
+	}
+	if t.tls, err = readClientTLS(c); err != nil {
+		return t, err
+	}
+	if t.amqpURL, err = parseURL("url", cmp.Or(c.String("url"), defaultURL), "amqp", t.tls != nil); err != nil {
 		return t, err
 	}
 	if t.uri, err = amqp091.ParseURI(t.amqpURL.String()); err != nil {
 		return t, fmt.Errorf("--url: %w", err)
 	}
 	t.uri.Vhost = cmp.Or(c.String("vhost"), t.uri.Vhost)
-	t.tls, err = readClientTLS(c)
-	return t, err
+	return t, nil
 }
 
-// parseURL reads a URL of that scheme or its secure form. Its errors never
-// repeat the text, which may hold a password.
-func parseURL(flag, text, scheme string) (*url.URL, error) {
-	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+// refuseEmpty keeps a script's unset variable from aiming a command at the
+// default. An empty variable of Runnel's own is simply absent.
+func refuseEmpty(c *cli.Context, flags ...string) error {
+	for _, flag := range flags {
+		own, found := os.LookupEnv(variable(flag)[0])
+		if c.IsSet(flag) && c.String(flag) == "" && (!found || own != "") {
+			return fmt.Errorf("--%s is empty: give it a value, or leave it out", flag)
+		}
+	}
+	return nil
+}
+
+// parseURL reads a URL of that scheme or its secure form; secure says which is
+// meant if it has neither. Its errors never repeat the text, which may hold a password.
+func parseURL(flag, text, scheme string, secure bool) (*url.URL, error) {
+	switch text = strings.TrimSpace(text); {
+	case strings.Contains(text, "://"):
+	case secure:
+		text = scheme + "s://" + text
+	default:
 		text = scheme + "://" + text
 	}
 	parsed, err := url.Parse(text)

@@ -35,7 +35,7 @@ func userCommand() *cli.Command {
 				Description: "A pattern is a regular expression for the names of streams, queues and exchanges; an empty\none allows nothing. Those that are not given stay as they are.",
 				Flags: withTargetFlags(
 					&cli.StringFlag{Name: "configure", Usage: "allow declaring and deleting what matches `PATTERN`"},
-					&cli.StringFlag{Name: "write", Usage: "allow publishing to what matches `PATTERN`"},
+					&cli.StringFlag{Name: "write", Usage: "allow publishing to the exchanges that match `PATTERN`; amq.default reaches every stream and queue by name"},
 					&cli.StringFlag{Name: "read", Usage: "allow consuming what matches `PATTERN`"},
 					switchFlag("all", "allow everything, but for the patterns given"),
 					switchFlag("clear", "take away all access to the vhost"),

@@ -86,12 +86,13 @@ func (r *request) putExchange() error {
 
 func (r *request) deleteExchange() error {
 	name := exchangeName(r.path["name"])
+	ifUnused, mistake := r.truth("if-unused")
 	session, err := r.session()
-	if err == nil {
+	if err = cmp.Or(err, mistake); err == nil {
 		_, err = session.VHost().Exchange(name) // over AMQP, deleting nothing succeeds
 	}
 	if err == nil {
-		err = session.DeleteExchange(name, r.URL.Query().Get("if-unused") == "true")
+		err = session.DeleteExchange(name, ifUnused)
 	}
 	return r.done(err)
 }

@@ -36,8 +36,13 @@ func list[View any](r *request, views []View, name func(View) string) error {
 func (l listing[Item, View]) answer(r *request) error {
 	query := r.URL.Query()
 	total, paged := len(l.items), query.Get("page") != ""
+	useRegex, badRegex := r.truth("use_regex")
+	reverse, badReverse := r.truth("sort_reverse")
+	if err := cmp.Or(badRegex, badReverse); err != nil {
+		return err
+	}
 	if name := query.Get("name"); name != "" {
-		wanted, err := nameFilter(name, query.Get("use_regex") == "true")
+		wanted, err := nameFilter(name, useRegex)
 		if err != nil {
 			return err
 		}
@@ -46,7 +51,7 @@ func (l listing[Item, View]) answer(r *request) error {
 	if field := query.Get("sort"); field != "" {
 		l.sortBy(strings.Split(field, "."))
 	}
-	if query.Get("sort_reverse") == "true" {
+	if reverse {
 		slices.Reverse(l.items)
 	}
 	if paged {

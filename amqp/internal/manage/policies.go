@@ -1,6 +1,8 @@
 package manage
 
 import (
+	"cmp"
+
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
@@ -13,11 +15,16 @@ type policyView struct {
 	ApplyTo    string  `json:"apply-to"`
 	Definition table   `json:"definition"`
 	Priority   integer `json:"priority"`
+	// These spellings are read too, or a policy meant for some queues would trim every stream.
+	SnakeApplyTo string `json:"apply_to,omitempty"`
+	CamelApplyTo string `json:"applyTo,omitempty"`
 }
 
 func describePolicies(v *broker.VHost) (views []policyView) {
 	for _, p := range v.Policies() {
-		views = append(views, policyView{v.Name(), p.Name, &p.Pattern, p.ApplyTo, table(p.Definition), integer(p.Priority)})
+		views = append(views, policyView{
+			VHost: v.Name(), Name: p.Name, Pattern: &p.Pattern, ApplyTo: p.ApplyTo, Definition: table(p.Definition), Priority: integer(p.Priority),
+		})
 	}
 	return views
 }
@@ -27,7 +34,8 @@ func (p policyView) parse() (*broker.Policy, error) {
 		return nil, refusal.Invalid.Errorf(`a policy needs a pattern and a definition, as in {"pattern": "^room", "definition": {"max-age": "7D"}}`)
 	}
 	return broker.NewPolicy(broker.PolicyDefinition{
-		Name: p.Name, Pattern: *p.Pattern, ApplyTo: p.ApplyTo, Priority: int64(p.Priority), Definition: wire.Table(p.Definition),
+		Name: p.Name, Pattern: *p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, p.SnakeApplyTo, p.CamelApplyTo),
+		Priority: int64(p.Priority), Definition: wire.Table(p.Definition),
 	})
 }
 

@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"cmp"
 	"maps"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
@@ -144,13 +145,14 @@ func (r *request) putQueue() error {
 }
 
 func (r *request) deleteQueue() error {
+	ifUnused, badUnused := r.truth("if-unused")
+	ifEmpty, badEmpty := r.truth("if-empty")
 	session, err := r.session()
-	if err == nil {
+	if err = cmp.Or(err, badUnused, badEmpty); err == nil {
 		_, err = r.queue() // over AMQP, deleting nothing succeeds
 	}
 	if err == nil {
-		query := r.URL.Query()
-		_, err = session.DeleteQueue(r.path["name"], broker.Conditions{IfUnused: query.Get("if-unused") == "true", IfEmpty: query.Get("if-empty") == "true"})
+		_, err = session.DeleteQueue(r.path["name"], broker.Conditions{IfUnused: ifUnused, IfEmpty: ifEmpty})
 	}
 	return r.done(err)
 }

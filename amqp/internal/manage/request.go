@@ -9,7 +9,9 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -134,6 +136,16 @@ func (r *request) done(err error) error {
 	return err
 }
 
+// truth reads a parameter that is true or false. A condition on a deletion must not be lost to its spelling.
+func (r *request) truth(name string) (bool, error) {
+	text := r.URL.Query().Get(name)
+	value, err := strconv.ParseBool(text)
+	if err != nil && text != "" {
+		return false, refusal.Invalid.Errorf("invalid %s '%.40s': use true or false", name, text)
+	}
+	return value, nil
+}
+
 // decode reads a JSON body. An empty one is an empty object.
 func (r *request) decode(into any) error { return r.decodeUpTo(maxBodyBytes, into) }
 
@@ -152,6 +164,9 @@ func (r *request) decodeUpTo(limit int64, into any) error {
 	_ = r.response.control.SetReadDeadline(time.Time{})
 	if body = bytes.TrimPrefix(body, []byte("\uFEFF")); len(bytes.TrimSpace(body)) == 0 {
 		return nil
+	}
+	if !utf8.Valid(body) { // the decoder would replace what is not
+		return refusal.Invalid.Errorf("the body is not UTF-8: save it as that, and send other payloads with payload_encoding base64")
 	}
 	return explainJSON(body, json.Unmarshal(body, into))
 }

@@ -33,7 +33,12 @@ func TestQueuesExchangesAndBindings(t *testing.T) {
 		{"source": "orders", "vhost": "/", "destination": "a/b", "destination_type": "queue", "properties_key": "eu.%2A%2Fa+%7E_%25"}]`)
 	f.shows("/api/queues/", `[{"name": "a/b", "vhost": "/", "type": "classic", "durable": true, "state": "running", "policy": null, "messages": 0}]`)
 
-	f.refused(400, "in use", "DELETE /api/exchanges/%2F/orders?if-unused=true")
+	publish(t, f.channel(), "a/b", filler(1, 1)...)
+	for _, truth := range []string{"true", "True", "1"} {
+		f.refused(400, "in use", "DELETE /api/exchanges/%2F/orders?if-unused="+truth)
+		f.refused(400, "not empty", "DELETE /api/queues/%2F/a%2Fb?if-empty="+truth)
+	}
+	f.refused(400, "true or false", "DELETE /api/queues/%2F/a%2Fb?if-empty=yes")
 	f.want(204, "DELETE /api/exchanges/%2F/orders")
 	f.want(404, "DELETE /api/exchanges/%2F/orders")
 	f.want(204, "DELETE /api/queues/%2F/a%2Fb")
@@ -53,6 +58,7 @@ func TestBadBodies(t *testing.T) {
 	f := start(t)
 	for body, phrase := range map[string]string{
 		"{\n\n\"durable\" true}":      "line 3",
+		"{\"type\": \"caf\xe9\"}":     "not UTF-8",
 		`[1]`:                         "must be a JSON object",
 		`{"durable": 1}`:              "true or false",
 		`{"type": 1}`:                 "field 'type'",
@@ -146,6 +152,17 @@ func TestPoliciesChangeALiveStream(t *testing.T) {
 }
 
 // addStreams makes room-00000 and so on.
+func TestAPolicyTrimsNoMoreThanWasMeant(t *testing.T) {
+	f := start(t)
+	f.want(201, "PUT /api/queues/%2F/log", `{"durable": true, "arguments": {"x-queue-type": "stream", "x-max-length": 5, "x-max-length-bytes": 500}}`)
+	for _, spelling := range []string{"apply-to", "apply_to", "applyTo"} {
+		f.want(201, "PUT /api/policies/%2F/"+spelling, `{"pattern": "", "`+spelling+`": "classic_queues", "definition": {"max-length-bytes": 1}}`)
+	}
+	f.shows("/api/streams/%2F/log", `{"policy": null}`)
+	f.want(201, "PUT /api/policies/%2F/lift", `{"pattern": "", "apply-to": "streams", "definition": {"max-length": 0, "max-length-bytes": 0}}`)
+	f.shows("/api/streams/%2F/log", `{"retention": {"max_bytes": 0, "max_messages": 0}}`)
+}
+
 func (f fixture) addStreams(count int) {
 	queues := make([]string, count)
 	for index := range queues {
