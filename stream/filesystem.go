@@ -26,6 +26,13 @@ type guardedFS struct {
 
 func (g *guardedFS) Unwrap() vfs.FS { return g.FS }
 
+// GetDiskUsage understates the free space. Pebble uses that only to pace
+// deletions, which is off, and to bound the widening of compactions, for which
+// it has no option (BenchmarkFullServer).
+func (*guardedFS) GetDiskUsage(string) (vfs.DiskUsage, error) {
+	return vfs.DiskUsage{AvailBytes: 2 * compactions * wideningBytes}, nil
+}
+
 func (g *guardedFS) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := g.FS.Create(path, category)
 	return g.guard(path, file, err)

@@ -20,9 +20,13 @@ const (
 	// levelZeroFiles lets some 64 GiB of payloads rest where they were flushed.
 	// They do not overlap, so compacting them would only write them again.
 	levelZeroFiles = 4096
-	// baseLevelBytes delays the opening of each new level. The first compaction
-	// into an empty one takes the payloads of level 0 along, and rewrites them.
-	baseLevelBytes = 256 << 20
+	// levelZeroDepth is how many flushes of small keys are compacted together.
+	// Each compaction rewrites all those in the base level, so that is kept small.
+	levelZeroDepth = 4
+	baseLevelBytes = 16 << 20
+	// wideningBytes is the size up to which Pebble may add neighbouring tables to
+	// a compaction. A full table of payloads is larger, and so is moved, not rewritten.
+	wideningBytes = memtableBytes / 2
 	// compactions may run at once. The number is fixed, since only the scheduler's
 	// periodic pass would notice it rise, and reclaiming would wait beside an idle slot.
 	compactions = 2
@@ -53,6 +57,7 @@ func (s *Store) openPebble(mode access) (*pebble.DB, error) {
 		MemTableSize:                memtableBytes,
 		MemTableStopWritesThreshold: memtableLimit,
 		L0StopWritesThreshold:       levelZeroStallDepth,
+		L0CompactionThreshold:       2 * levelZeroDepth, // Pebble halves it
 		L0CompactionFileThreshold:   levelZeroFiles,
 		LBaseMaxBytes:               baseLevelBytes,
 		FlushSplitBytes:             segmentBytes,

@@ -13,3 +13,21 @@ func TestCompactionsHeldBackWhileOpeningRunAfterwards(t *testing.T) {
 		t.Errorf("level 0 has %d sublevels", sublevels)
 	}
 }
+
+func TestCompactionsLeavePayloadsAlone(t *testing.T) {
+	const flushes, messageBytes = 3 * levelZeroDepth, 64 << 10
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{})
+	for range flushes {
+		f.fill(log, wideningBytes/2/messageBytes, messageBytes)
+		check(t, f.db.Flush())
+	}
+	check(t, f.compact(t.Context(), smallKeys()))
+	var rewritten uint64
+	for _, level := range f.db.Metrics().Levels {
+		rewritten += level.TableBytesCompacted
+	}
+	if rewritten > wideningBytes {
+		t.Errorf("compactions wrote %d bytes", rewritten)
+	}
+}
