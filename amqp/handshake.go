@@ -6,12 +6,12 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"regexp"
 	"runtime"
 	"strings"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/manage"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
@@ -39,10 +39,6 @@ type terms struct {
 	adjustsPrefetch bool
 }
 
-// releaseNumber is all that clients are told of a version that has one, since
-// some read any three parts as numbers, and fail on "v1.2.3" or "1.2.3-dirty".
-var releaseNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
-
 func (s *Server) properties() wire.Table {
 	capabilities := wire.Table{}
 	for _, name := range []string{
@@ -51,8 +47,11 @@ func (s *Server) properties() wire.Table {
 	} {
 		capabilities[name] = true
 	}
-	version := cmp.Or(releaseNumber.FindString(s.options.Version), s.options.Version)
-	return wire.Table{"product": "Runnel", "version": version, "platform": runtime.Version(), "capabilities": capabilities}
+	// Clients parse the version, and choose features by it, whatever the product is.
+	return wire.Table{
+		"product": "Runnel", "version": manage.RabbitVersion, "runnel_version": s.options.Version,
+		"cluster_name": manage.NodeName(), "platform": runtime.Version(), "capabilities": capabilities,
+	}
 }
 
 func (c *connection) handshake() error {

@@ -130,13 +130,12 @@ func TestStoppingTellsClients(t *testing.T) {
 }
 
 func TestClientsAreToldAVersionThatTheyCanParse(t *testing.T) {
-	for version, want := range map[string]string{"v1.2.30": "1.2.30", "v0.1.0-3-gabc1234-dirty": "0.1.0", "abc1234": "abc1234"} {
-		onFakeTime(t, amqp.Options{Version: version}, func(t *testing.T, server *amqptest.Server) {
-			if got := amqptest.NewRaw(t, server.Socket()).Greet().ServerProperties["version"]; got != want {
-				t.Errorf("%s was sent as %v", version, got)
-			}
-		})
-	}
+	onFakeTime(t, amqp.Options{Version: "v0.1.0-dirty"}, func(t *testing.T, server *amqptest.Server) {
+		told := amqptest.NewRaw(t, server.Socket()).Greet().ServerProperties
+		if told["version"] != "4.2.0" || told["runnel_version"] != "v0.1.0-dirty" || told["cluster_name"] == nil {
+			t.Errorf("got %v", told)
+		}
+	})
 }
 
 func TestAChannelCannotBeOpenedWhileItCloses(t *testing.T) {

@@ -35,6 +35,7 @@ var rules = map[string]rule{
 	"GET /metrics":                    {tag: monitoring},
 	"GET /api/whoami":                 {tag: management},
 	"GET /api/overview":               {tag: management},
+	"GET /api/feature-flags":          {tag: management},
 	"GET /api/cluster-name":           {tag: management},
 	"GET /api/nodes":                  {tag: monitoring},
 	"GET /api/nodes/{name}":           {tag: monitoring},

@@ -57,9 +57,6 @@ type foreignItem struct {
 	Exchange  string `json:"exchange"`
 }
 
-// rabbitVersion is the release whose routes and files this package follows.
-const rabbitVersion = "4.2.0"
-
 // reserved reports whether a name is one that only a server gives.
 func reserved(name string) bool { return name == "" || strings.HasPrefix(name, "amq.") }
 
@@ -69,7 +66,7 @@ func (r *request) exportDefinitions() error {
 		return err
 	}
 	d := definitions{
-		Product: product, Version: r.Version, RabbitVersion: rabbitVersion,
+		Product: product, Version: r.Version, RabbitVersion: RabbitVersion,
 		Policies: []policyView{}, Queues: []storedQueue{}, Exchanges: []storedExchange{}, Bindings: []bindingDefinition{},
 	}
 	if _, single := r.path["vhost"]; single {

@@ -13,6 +13,15 @@ import (
 	"github.com/runnel/runnel/amqp/internal/broker"
 )
 
+// RabbitVersion is the release of RabbitMQ whose behaviour, routes and files the server follows.
+const RabbitVersion = "4.2.0"
+
+// NodeName is the name that RabbitMQ's scripts expect everything to have.
+func NodeName() string {
+	host, _ := os.Hostname() // it is only a label
+	return "runnel@" + cmp.Or(host, "localhost")
+}
+
 // Options configure the handler.
 type Options struct {
 	Broker *broker.Broker
@@ -29,7 +38,6 @@ type Options struct {
 
 type server struct {
 	Options
-	// node is the name that RabbitMQ's scripts expect everything to have.
 	node    string
 	started time.Time
 	routes  []endpoint
@@ -42,9 +50,8 @@ type server struct {
 // New returns the handler of every route. It starts no goroutine.
 func New(options Options) http.Handler {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	host, _ := os.Hostname() // it is only a label
 	s := &server{
-		Options: options, node: "runnel@" + cmp.Or(host, "localhost"), started: time.Now(),
+		Options: options, node: NodeName(), started: time.Now(),
 		routes: routes(), uploads: make(broker.Turnstile, maxUploads),
 	}
 	s.metrics = s.newMetrics()

@@ -26,6 +26,8 @@ type overview struct {
 	Objects           objectTotals   `json:"object_totals"`
 	Queues            queueTotals    `json:"queue_totals"`
 	Stats             overviewStats  `json:"message_stats"`
+	// DisableStats is always false. NServiceBus does not start without it.
+	DisableStats bool `json:"disable_stats"`
 }
 
 type exchangeType struct {
@@ -65,7 +67,7 @@ type rate struct {
 
 func (r *request) getOverview() error {
 	view := overview{
-		Product: product, Version: r.Version, RabbitVersion: rabbitVersion, ManagementVersion: rabbitVersion, Cluster: r.node, Node: r.node,
+		Product: product, Version: r.Version, RabbitVersion: RabbitVersion, ManagementVersion: RabbitVersion, Cluster: r.node, Node: r.node,
 	}
 	for _, name := range exchangeTypes {
 		view.ExchangeTypes = append(view.ExchangeTypes, exchangeType{name, true})
@@ -140,6 +142,17 @@ func (m *rateMeter) baseline(now sample) sample {
 }
 
 func (r *request) getClusterName() error { return r.reply(map[string]string{"name": r.node}) }
+
+type featureFlag struct {
+	Name  string `json:"name"`
+	State string `json:"state"`
+}
+
+// listFeatureFlags names those of RabbitMQ's that clients ask for before they use what is here.
+func (r *request) listFeatureFlags() error {
+	flags := []featureFlag{{"quorum_queue", "enabled"}, {"stream_filtering", "enabled"}, {"stream_queue", "enabled"}}
+	return list(r, flags, func(f featureFlag) string { return f.Name })
+}
 
 type nodeView struct {
 	Name          string `json:"name"`

@@ -25,6 +25,7 @@ func routes() []endpoint {
 		{"GET /api/whoami", managers, (*request).getSelf},
 		{"GET /api/overview", managers, (*request).getOverview},
 		{"GET /api/cluster-name", managers, (*request).getClusterName},
+		{"GET /api/feature-flags", managers, (*request).listFeatureFlags},
 		{"GET /api/nodes", monitors, (*request).listNodes},
 		{"GET /api/nodes/{name}", monitors, (*request).getNode},
 		{"GET /api/health/checks/{check}", managers, (*request).checkHealth},

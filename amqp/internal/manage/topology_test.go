@@ -222,3 +222,9 @@ func BenchmarkListAPageOf10000Streams(b *testing.B) {
 		})
 	}
 }
+
+func TestWhatFrameworksCheckBeforeStarting(t *testing.T) {
+	f := start(t)
+	f.shows("/api/overview", `{"rabbitmq_version": "4.2.0", "disable_stats": false}`)
+	f.shows("/api/feature-flags?name=stream_queue", `[{"name": "stream_queue", "state": "enabled"}]`)
+}
