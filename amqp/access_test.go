@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -157,4 +159,18 @@ func TestAVHostNeedsAPermission(t *testing.T) {
 		}
 		raw.Socket.Close()
 	}
+}
+
+func TestALoginLapsesDuringTheHandshake(t *testing.T) {
+	server := amqptest.InMemory(t)
+	raw := amqptest.NewRaw(t, server.Socket())
+	raw.Greet()
+	amqptest.Call[*wire.ConnectionTune](raw, 0, amqptest.StartOk("guest", "guest"))
+	change := httptest.NewRequestWithContext(t.Context(), http.MethodPut, "http://localhost/api/users/guest", strings.NewReader(`{"password": "new"}`))
+	change.RemoteAddr = "127.0.0.1:1"
+	change.SetBasicAuth("guest", "guest")
+	server.AMQP.Handler().ServeHTTP(httptest.NewRecorder(), change)
+	raw.Send(0, &wire.ConnectionTuneOk{})
+	raw.Send(0, &wire.ConnectionOpen{VirtualHost: "/"})
+	wantClose(t, raw, 403, "log in again")
 }

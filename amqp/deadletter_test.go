@@ -9,6 +9,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/broker"
 )
 
 func TestADelayedDeadLetterIsNotCopiedAgain(t *testing.T) {
@@ -29,24 +30,25 @@ func TestADelayedDeadLetterIsNotCopiedAgain(t *testing.T) {
 }
 
 func TestADeadLetterFitsInAFrame(t *testing.T) {
+	const deaths = 30
+	queue := func(index int) string { return fmt.Sprint(strings.Repeat("q", 200), index) }
 	for name, test := range map[string]struct {
 		headers amqp091.Table
-		deaths  int
+		endsIn  string
 	}{
-		"many CC keys": {amqp091.Table{"CC": slices.Repeat([]any{strings.Repeat("k", 100)}, 700)}, 1},
-		"many deaths":  {amqp091.Table{"padding": strings.Repeat("x", 119<<10)}, 30},
+		"many CC keys":       {amqp091.Table{"CC": slices.Repeat([]any{strings.Repeat("k", 100)}, 700)}, queue(deaths)},
+		"no room for deaths": {amqp091.Table{"padding": strings.Repeat("x", 119<<10)}, broker.UnroutableStream},
 	} {
 		t.Run(name, func(t *testing.T) {
 			channel := amqptest.InMemory(t).Channel()
-			queue := func(index int) string { return fmt.Sprint(strings.Repeat("q", 200), index) }
-			for index := range test.deaths {
+			for index := range deaths {
 				channel.DeclareQueue(queue(index), amqp091.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue(index + 1), "x-message-ttl": 0})
 			}
-			channel.DeclareQueue(queue(test.deaths), nil)
+			channel.DeclareStream(test.endsIn, nil)
+			letters := channel.Subscribe(test.endsIn, 1, nil)
 			channel.Send("", queue(0), amqp091.Publishing{Headers: test.headers})
-			letter := amqptest.Await(t, channel.Subscribe(queue(test.deaths), 1, nil))
-			if letter.Headers["x-first-death-queue"] != queue(0) || letter.Headers["x-last-death-queue"] != queue(test.deaths-1) {
-				t.Errorf("it first died in %v, and last in %v", letter.Headers["x-first-death-queue"], letter.Headers["x-last-death-queue"])
+			if letter := amqptest.Await(t, letters); letter.Headers["x-first-death-queue"] != queue(0) {
+				t.Errorf("it first died in %v", letter.Headers["x-first-death-queue"])
 			}
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/manage"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -76,7 +77,10 @@ func (c *connection) handshake() error {
 	if c.surplus {
 		return notAllowed.errorf("connection refused: the limit of %d connections is reached", c.server.options.MaxConnections)
 	}
-	if c.session, err = c.server.broker.Open(user, open.VirtualHost, c); err != nil {
+	if err := c.server.broker.Recheck(user); err != nil {
+		return err
+	}
+	if c.session, err = c.server.broker.Open(user.Name, open.VirtualHost, c); err != nil {
 		return err
 	}
 	c.input.frames.FrameMax = c.terms.frameMax
@@ -133,12 +137,12 @@ func exchangeMethods[Answer wire.Method](c *connection, question wire.Method) (a
 	}
 }
 
-func (c *connection) logIn(ctx context.Context) (user string, err error) {
+func (c *connection) logIn(ctx context.Context) (user *broker.User, err error) {
 	started, err := exchangeMethods[*wire.ConnectionStartOk](c, &wire.ConnectionStart{
 		VersionMinor: 9, ServerProperties: c.server.properties(), Mechanisms: "PLAIN AMQPLAIN", Locales: "en_US",
 	})
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	capabilities, _ := started.ClientProperties["capabilities"].(wire.Table)
 	c.terms.clientProperties, c.terms.mechanism = started.ClientProperties.Encode(), started.Mechanism
@@ -146,13 +150,13 @@ func (c *connection) logIn(ctx context.Context) (user string, err error) {
 	c.terms.hearsBlocked, _ = capabilities["connection.blocked"].(bool)
 	product, _ := argument.Text(started.ClientProperties["product"])
 	c.terms.adjustsPrefetch = product == "py-amqp"
-	user, password, err := credentials(started.Mechanism, started.Response)
+	name, password, err := credentials(started.Mechanism, started.Response)
 	if err == nil {
-		_, err = c.server.broker.Login(ctx, user, password, c.socket.RemoteAddr().String())
+		user, err = c.server.broker.Login(ctx, name, password, c.socket.RemoteAddr().String())
 	}
 	// Other clients take the closing of the socket for a refused login.
 	if hears, _ := capabilities["authentication_failure_close"].(bool); err != nil && !hears {
-		return "", brokenError{err}
+		return nil, brokenError{err}
 	}
 	return user, err
 }

@@ -144,8 +144,9 @@ func TestDefinitionsMoveToAnotherServer(t *testing.T) {
 func TestAnEmptyTargetIsNotTheDefault(t *testing.T) {
 	s := startServer(t)
 	s.fill("orders", "kept\n")
-	for _, flag := range []string{"--vhost", "--url", "--http-url"} {
-		s.refuses(flag+" is empty", "stream", "delete", "orders", flag, "")
+	for _, each := range withTargetFlags() {
+		flag := "--" + each.Names()[0]
+		s.with("RUNNEL_VHOST=").refuses(flag+" is empty", "stream", "delete", "orders", flag, "")
 	}
 	s.refuses("--vhost is empty", "definitions", "export", "--vhost", "")
 	s.refuses("--url is empty", "bench", "--url", "")

@@ -33,6 +33,8 @@ func withTargetFlags(flags ...cli.Flag) []cli.Flag {
 	)
 }
 
+var targetFlagNames = []string{"url", "http-url", "vhost", "tls-ca", "tls-client-cert", "tls-client-key"}
+
 const defaultURL = "amqp://guest:guest@127.0.0.1:5672/"
 
 // target is the server that a command works with.
@@ -45,7 +47,7 @@ type target struct {
 }
 
 func readTarget(c *cli.Context) (t target, err error) {
-	if err := refuseEmpty(c, "url", "http-url", "vhost"); err != nil {
+	if err := refuseEmpty(c, targetFlagNames...); err != nil {
 		return t, err
 	}
 	if t.tls, err = readClientTLS(c); err != nil {
@@ -61,12 +63,19 @@ func readTarget(c *cli.Context) (t target, err error) {
 	return t, nil
 }
 
-// refuseEmpty keeps a script's unset variable from aiming a command at the
-// default. An empty variable of Runnel's own is simply absent.
+// forgetEmptyTargetVariables makes an empty one as if unset, so that only a flag can be empty.
+func forgetEmptyTargetVariables() {
+	for _, flag := range targetFlagNames {
+		if name := variable(flag)[0]; os.Getenv(name) == "" {
+			_ = os.Unsetenv(name) // the name is valid
+		}
+	}
+}
+
+// refuseEmpty keeps a script's unset variable from aiming a command at the default.
 func refuseEmpty(c *cli.Context, flags ...string) error {
 	for _, flag := range flags {
-		own, found := os.LookupEnv(variable(flag)[0])
-		if c.IsSet(flag) && c.String(flag) == "" && (!found || own != "") {
+		if c.IsSet(flag) && c.String(flag) == "" {
 			return fmt.Errorf("--%s is empty: give it a value, or leave it out", flag)
 		}
 	}

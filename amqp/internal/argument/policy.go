@@ -14,6 +14,8 @@ type Policy struct {
 	MaxAge    time.Duration
 	Limits    Limits
 	Alternate *string
+	// AtLeastOnce is for quorum queues alone.
+	AtLeastOnce bool
 	// CountsStreams lets Limits.MaxLength reach a stream.
 	CountsStreams bool
 	// Ignored are the keys that have no meaning here.
@@ -24,6 +26,7 @@ type Policy struct {
 func ParsePolicy(definition wire.Table) (Policy, error) {
 	r := newReader("policy key", definition)
 	p := Policy{MaxAge: r.interval("max-age").Duration(), Limits: readLimits(r, ""), Alternate: readAlternate(r)}
+	p.AtLeastOnce = readAtLeastOnce(r, "")
 	for _, name := range slices.Sorted(maps.Keys(definition)) {
 		if !r.read[name] {
 			p.Ignored = append(p.Ignored, name)
@@ -34,7 +37,7 @@ func ParsePolicy(definition wire.Table) (Policy, error) {
 
 // foreignPolicyKeys are those that RabbitMQ knows, or once did, for features that one node has no use for.
 var foreignPolicyKeys = []string{
-	"consumer-timeout", "dead-letter-strategy", "federation-upstream", "federation-upstream-set",
+	"consumer-timeout", "federation-upstream", "federation-upstream-set",
 	"ha-mode", "ha-params", "ha-promote-on-failure", "ha-promote-on-shutdown", "ha-sync-batch-size", "ha-sync-mode",
 	"initial-cluster-size", "max-in-memory-bytes", "max-in-memory-length", "queue-leader-locator", "queue-master-locator",
 	"queue-mode", "queue-version", "stream-filter-size-bytes", "stream-max-segment-size-bytes", "target-group-size",
@@ -59,6 +62,7 @@ func (q Queue) Under(p Policy) Queue {
 		}
 		return q
 	}
+	q.AtLeastOnce = q.AtLeastOnce || q.Type == Quorum && p.AtLeastOnce
 	q.Limits = Limits{
 		MessageTTL:         lower(q.MessageTTL, p.Limits.MessageTTL),
 		Expires:            lower(q.Expires, p.Limits.Expires),

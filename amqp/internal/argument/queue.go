@@ -119,9 +119,13 @@ func (q *Queue) readOrdinary(r *reader) {
 	q.MaxPriority = int(max(0, r.integer("x-max-priority", 0, math.MaxUint8)))
 	q.SingleActive = r.boolean(singleActiveArgument)
 	r.choice("x-queue-mode", "default", "lazy")
-	q.AtLeastOnce = r.choice("x-dead-letter-strategy", "at-most-once", "at-least-once") == "at-least-once"
+	q.AtLeastOnce = readAtLeastOnce(r, "x-")
 	r.integer("x-queue-version", 1, 2)
 	r.integer("x-quorum-initial-group-size", 0, math.MaxInt64)
+}
+
+func readAtLeastOnce(r *reader, prefix string) bool {
+	return r.choice(prefix+"dead-letter-strategy", "at-most-once", "at-least-once") == "at-least-once"
 }
 
 func readLimits(r *reader, prefix string) Limits {

@@ -23,14 +23,17 @@ func (p *Publisher) deadLetter(q *Queue, reason string, envelope wire.Envelope, 
 	if limits.DeadLetterExchange == nil {
 		return nil
 	}
-	properties := envelope.Properties()
 	deaths := recordDeath(q.Name, reason, envelope, v.broker.store.Now())
 	key, dropped := string(envelope.RoutingKey()), []string(nil)
 	if limits.DeadLetterKey != nil {
 		key, dropped = *limits.DeadLetterKey, []string{wire.BlindCopyHeader}
 	}
+	properties, fits := withDeaths(envelope.Properties(), deaths, dropped)
+	if !fits { // it would block the queue that it went to, and without its deaths could go round for ever
+		return p.keepUnroutable(&Message{Envelope: envelope, Body: body})
+	}
 	m := &Message{Body: body, directions: argument.Directions{Copied: limits.DeadLetterKey == nil}}
-	m.Envelope = wire.NewEnvelope(*limits.DeadLetterExchange, key, withDeaths(properties, deaths, dropped))
+	m.Envelope = wire.NewEnvelope(*limits.DeadLetterExchange, key, properties)
 
 	exchange, _ := v.Exchange(*limits.DeadLetterExchange)
 	p.router.route(v, exchange, m)
@@ -59,25 +62,22 @@ func (p *Publisher) overflow(q *Queue, m *Message) error {
 	return p.deadLetter(q, overflowReason, m.Envelope, m.Body)
 }
 
-// withDeaths returns a dead letter's properties. If no frame could carry them,
-// its deaths lose their CC keys, and then the oldest are left out.
-func withDeaths(properties wire.Properties, deaths []wire.Table, dropped []string) wire.Properties {
+// withDeaths returns a dead letter's properties, and whether a frame can carry
+// them. If need be, its deaths lose their CC keys.
+func withDeaths(properties wire.Properties, deaths []wire.Table, dropped []string) (_ wire.Properties, fits bool) {
 	build := func() wire.Properties {
 		return properties.WithHeaders(deathHeaders(deaths, properties.Headers()), dropped...).With(wire.Expiration, nil)
 	}
 	built := build()
-	if len(built) <= maxDeadPropertiesBytes {
-		return built
-	}
-	for _, death := range deaths {
-		if keys, _ := death[routingKeysField].([]any); len(keys) > 1 {
-			death[routingKeysField] = keys[:1]
+	if len(built) > maxDeadPropertiesBytes {
+		for _, death := range deaths {
+			if keys, _ := death[routingKeysField].([]any); len(keys) > 1 {
+				death[routingKeysField] = keys[:1]
+			}
 		}
+		built = build()
 	}
-	for built = build(); len(built) > maxDeadPropertiesBytes && len(deaths) > 1; built = build() {
-		deaths = deaths[:len(deaths)-1]
-	}
-	return built
+	return built, len(built) <= maxDeadPropertiesBytes
 }
 
 // recordDeath returns a message's deaths, latest first, with one entry for each queue and reason.

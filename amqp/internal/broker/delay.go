@@ -12,7 +12,7 @@ import (
 
 const (
 	// UnroutableStream keeps the delayed messages that had no route when they
-	// were due, and the at-least-once dead letters that had none.
+	// were due, the at-least-once dead letters that had none, and any that outgrew a frame.
 	UnroutableStream = "runnel.unroutable"
 	unroutableAge    = "7D"
 	// maxReleaseBytes bounds the delayed messages that are in memory at once.

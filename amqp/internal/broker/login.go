@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -106,6 +107,8 @@ func (b *Broker) Login(ctx context.Context, name, password, remote string) (*Use
 		cause = "no such user"
 	case name == guest && !host.IsLoopback():
 		cause = "guest may log in only from loopback"
+	case password == "": // which RabbitMQ hashes for users who must not log in by password
+		cause = "no password"
 	case user.Password == nil || !b.logins.verify(ctx, applicant{user.Password, host}, password):
 		cause = "wrong password"
 	default:
@@ -120,6 +123,15 @@ func (b *Broker) Login(ctx context.Context, name, password, remote string) (*Use
 		return nil, refusal.Forbidden.Errorf("login refused: %s", cause)
 	}
 	return nil, refusal.Forbidden.Errorf("login refused: wrong user name or password")
+}
+
+// Recheck refuses a login that has lapsed while its client kept the server waiting.
+func (b *Broker) Recheck(user *User) error {
+	now, err := b.User(user.Name)
+	if err != nil || now.Password == nil || !slices.Equal(now.Password.Hash, user.Password.Hash) || !slices.Equal(now.Tags, user.Tags) {
+		return refusal.Forbidden.Errorf("user '%s' was changed or deleted after logging in: log in again", user.Name)
+	}
+	return nil
 }
 
 // hostOf counts what has no IP address, a Unix socket or a pipe, as loopback.

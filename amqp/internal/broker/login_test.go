@@ -31,11 +31,17 @@ func TestRefusedLoginsAreSlowAndLoggedWithoutThePassword(t *testing.T) {
 		var log strings.Builder
 		b := brokerForLogins(t, slog.NewTextHandler(&log, nil), "ada", guest)
 		b.users["locked"] = &User{Name: "locked"}
+		ofNothing, err := bcrypt.GenerateFromPassword(nil, bcrypt.MinCost)
+		if err != nil {
+			t.Fatal(err)
+		}
+		b.users["blank"] = &User{Name: "blank", Password: &Password{Algorithm: Bcrypt, Hash: ofNothing}}
 		for _, c := range []struct{ name, password, remote, cause string }{
 			{"ada", "hunter2", "192.0.2.1:1", "wrong password"},
 			{"ada", "right", "192.0.2.1:1", ""},
 			{"ada", "hunter2", "192.0.2.1:1", "wrong password"},
-			{"locked", "", "192.0.2.1:1", "wrong password"},
+			{"locked", "hunter2", "192.0.2.1:1", "wrong password"},
+			{"blank", "", "192.0.2.1:1", "no password"},
 			{"nobody", "hunter2", "192.0.2.1:1", "no such user"},
 			{guest, "right", "[::ffff:127.0.0.1]:1", ""},
 			{guest, "right", "192.0.2.1:1", "only from loopback"},

@@ -1,11 +1,13 @@
 package manage_test
 
 import (
+	"io"
 	"maps"
 	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	client "github.com/rabbitmq/amqp091-go"
@@ -325,4 +327,26 @@ func TestUsersAndPermissions(t *testing.T) {
 	f.refused(400, "not one that", "PUT /api/users/ada", `{"password_hash": "c2hvcnQ="}`)
 	f.want(204, "DELETE /api/permissions/%2F/ada")
 	f.want(404, "GET /api/permissions/%2F/ada")
+}
+
+// lateBody does something when the server first reads it.
+type lateBody struct {
+	io.Reader
+	first func()
+}
+
+func (b lateBody) Read(into []byte) (int, error) {
+	b.first()
+	return b.Reader.Read(into)
+}
+
+func TestALoginLapsesWhileItsBodyIsAwaited(t *testing.T) {
+	for change, body := range map[string]string{"DELETE": "", "PUT": `{"tags": "management"}`} {
+		f := start(t)
+		request, recorder := f.addUser("ada", "administrator").request("PUT /api/users/heir", `{"password": "p", "tags": "administrator"}`), httptest.NewRecorder()
+		request.Body = io.NopCloser(lateBody{request.Body, sync.OnceFunc(func() { f.want(204, change+" /api/users/ada", body) })})
+		f.web.Config.Handler.ServeHTTP(recorder, request)
+		equal(t, recorder.Code, 401)
+		f.want(404, "GET /api/users/heir")
+	}
 }

@@ -86,7 +86,7 @@ func (r *request) putExchange() error {
 
 func (r *request) deleteExchange() error {
 	name := exchangeName(r.path["name"])
-	ifUnused, mistake := r.truth("if-unused")
+	ifUnused, mistake := r.condition("if-unused")
 	session, err := r.session()
 	if err = cmp.Or(err, mistake); err == nil {
 		_, err = session.VHost().Exchange(name) // over AMQP, deleting nothing succeeds

@@ -145,8 +145,8 @@ func (r *request) putQueue() error {
 }
 
 func (r *request) deleteQueue() error {
-	ifUnused, badUnused := r.truth("if-unused")
-	ifEmpty, badEmpty := r.truth("if-empty")
+	ifUnused, badUnused := r.condition("if-unused")
+	ifEmpty, badEmpty := r.condition("if-empty")
 	session, err := r.session()
 	if err = cmp.Or(err, badUnused, badEmpty); err == nil {
 		_, err = r.queue() // over AMQP, deleting nothing succeeds

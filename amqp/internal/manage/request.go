@@ -136,7 +136,15 @@ func (r *request) done(err error) error {
 	return err
 }
 
-// truth reads a parameter that is true or false. A condition on a deletion must not be lost to its spelling.
+// condition reads a parameter that guards a deletion, and so counts even with no value.
+func (r *request) condition(name string) (bool, error) {
+	if query := r.URL.Query(); query.Has(name) && query.Get(name) == "" {
+		return true, nil
+	}
+	return r.truth(name)
+}
+
+// truth reads a parameter that is true or false, in any usual spelling.
 func (r *request) truth(name string) (bool, error) {
 	text := r.URL.Query().Get(name)
 	value, err := strconv.ParseBool(text)
@@ -162,6 +170,9 @@ func (r *request) decodeUpTo(limit int64, into any) error {
 		return refusal.Invalid.Errorf("the body could not be read: %v", err)
 	}
 	_ = r.response.control.SetReadDeadline(time.Time{})
+	if err := r.Broker.Recheck(r.user); err != nil {
+		return err
+	}
 	if body = bytes.TrimPrefix(body, []byte("\uFEFF")); len(bytes.TrimSpace(body)) == 0 {
 		return nil
 	}

@@ -34,7 +34,7 @@ func TestQueuesExchangesAndBindings(t *testing.T) {
 	f.shows("/api/queues/", `[{"name": "a/b", "vhost": "/", "type": "classic", "durable": true, "state": "running", "policy": null, "messages": 0}]`)
 
 	publish(t, f.channel(), "a/b", filler(1, 1)...)
-	for _, truth := range []string{"true", "True", "1"} {
+	for _, truth := range []string{"true", "True", "1", ""} {
 		f.refused(400, "in use", "DELETE /api/exchanges/%2F/orders?if-unused="+truth)
 		f.refused(400, "not empty", "DELETE /api/queues/%2F/a%2Fb?if-empty="+truth)
 	}
@@ -227,4 +227,13 @@ func TestWhatFrameworksCheckBeforeStarting(t *testing.T) {
 	f := start(t)
 	f.shows("/api/overview", `{"rabbitmq_version": "4.2.0", "disable_stats": false}`)
 	f.shows("/api/feature-flags?name=stream_queue", `[{"name": "stream_queue", "state": "enabled"}]`)
+}
+
+func TestAPolicyCanMakeDeadLettersAtLeastOnce(t *testing.T) {
+	f := start(t)
+	f.want(201, "PUT /api/queues/%2F/work", `{"durable": true, "arguments": {"x-queue-type": "quorum"}}`)
+	f.want(201, "PUT /api/policies/%2F/safe", `{"pattern": "work", "definition": {"dead-letter-exchange": "amq.direct", "dead-letter-strategy": "at-least-once"}}`)
+	publish(t, f.channel(), "work", filler(1, 1)...)
+	f.want(200, "POST /api/queues/%2F/work/get", `{"count": 1, "ackmode": "reject_requeue_false", "encoding": "auto"}`)
+	f.shows("/api/streams/%2F/runnel.unroutable", `{"messages": 1}`)
 }
