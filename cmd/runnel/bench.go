@@ -86,7 +86,7 @@ func benchBrokers(c *cli.Context) ([]*url.URL, error) {
 	if err := refuseEmpty(c, "url", "peer"); err != nil {
 		return nil, err
 	}
-	first, err := parseURL("url", cmp.Or(c.String("url"), defaultURL), "amqp", false)
+	first, err := parseURL("url", c.String("url"), "amqp", false)
 	if err != nil || c.String("peer") == "" {
 		return []*url.URL{first}, err
 	}

@@ -77,15 +77,16 @@ func find(c *cli.Context, a *api) error {
 }
 
 func findQuery(c *cli.Context) (url.Values, error) {
+	flags := []string{"id", "key", "from", "to", "offset", "tags", "sql"}
+	if err := refuseEmpty(c, flags...); err != nil {
+		return nil, err
+	}
 	query := url.Values{}
-	for _, flag := range []string{"id", "key", "from", "to", "offset", "tags", "sql"} {
+	for _, flag := range flags {
 		value := c.String(flag)
 		switch {
 		case !c.IsSet(flag):
 			continue
-		case value == "":
-			// A script's unset variable must not match everything.
-			return nil, fmt.Errorf("--%s is empty", flag)
 		case flag == "from" || flag == "to":
 			value = moment(value)
 		}

@@ -53,7 +53,7 @@ func readTarget(c *cli.Context) (t target, err error) {
 	if t.tls, err = readClientTLS(c); err != nil {
 		return t, err
 	}
-	if t.amqpURL, err = parseURL("url", cmp.Or(c.String("url"), defaultURL), "amqp", t.tls != nil); err != nil {
+	if t.amqpURL, err = parseURL("url", c.String("url"), "amqp", t.tls != nil); err != nil {
 		return t, err
 	}
 	if t.uri, err = amqp091.ParseURI(t.amqpURL.String()); err != nil {
@@ -70,16 +70,6 @@ func forgetEmptyTargetVariables() {
 			_ = os.Unsetenv(name) // the name is valid
 		}
 	}
-}
-
-// refuseEmpty keeps a script's unset variable from aiming a command at the default.
-func refuseEmpty(c *cli.Context, flags ...string) error {
-	for _, flag := range flags {
-		if c.IsSet(flag) && c.String(flag) == "" {
-			return fmt.Errorf("--%s is empty: give it a value, or leave it out", flag)
-		}
-	}
-	return nil
 }
 
 // parseURL reads a URL of that scheme or its secure form; secure says which is

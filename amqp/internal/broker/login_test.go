@@ -41,6 +41,7 @@ func TestRefusedLoginsAreSlowAndLoggedWithoutThePassword(t *testing.T) {
 			{"ada", "right", "192.0.2.1:1", ""},
 			{"ada", "hunter2", "192.0.2.1:1", "wrong password"},
 			{"locked", "hunter2", "192.0.2.1:1", "wrong password"},
+			{"locked", "", "192.0.2.1:1", "no password"},
 			{"blank", "", "192.0.2.1:1", "no password"},
 			{"nobody", "hunter2", "192.0.2.1:1", "no such user"},
 			{guest, "right", "[::ffff:127.0.0.1]:1", ""},

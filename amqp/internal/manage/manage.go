@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
@@ -17,10 +18,10 @@ import (
 const RabbitVersion = "4.2.0"
 
 // NodeName is the name that RabbitMQ's scripts expect everything to have.
-func NodeName() string {
+var NodeName = sync.OnceValue(func() string {
 	host, _ := os.Hostname() // it is only a label
 	return "runnel@" + cmp.Or(host, "localhost")
-}
+})
 
 // Options configure the handler.
 type Options struct {
