@@ -70,3 +70,16 @@ func TestARingOfFullQueuesEnds(t *testing.T) {
 		t.Errorf("acked is %v, and the watcher has %d", acked, count)
 	}
 }
+
+func TestAnAtLeastOnceDeadLetterOutlivesACycle(t *testing.T) {
+	channel := amqptest.InMemory(t).Channel()
+	channel.DeclareQueue("work", amqp091.Table{
+		"x-queue-type": "quorum", "x-dead-letter-exchange": "", "x-dead-letter-strategy": "at-least-once", "x-message-ttl": 0,
+	})
+	channel.DeclareStream(broker.UnroutableStream, nil)
+	letters := channel.Subscribe(broker.UnroutableStream, 1, nil)
+	channel.Send("", "work", amqp091.Publishing{Body: []byte("kept")})
+	if letter := amqptest.Await(t, letters); string(letter.Body) != "kept" || letter.Headers["x-first-death-queue"] != "work" {
+		t.Errorf("got %q with %v", letter.Body, letter.Headers)
+	}
+}

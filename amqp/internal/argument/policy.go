@@ -14,8 +14,6 @@ type Policy struct {
 	MaxAge    time.Duration
 	Limits    Limits
 	Alternate *string
-	// AtLeastOnce is for quorum queues alone.
-	AtLeastOnce bool
 	// CountsStreams lets Limits.MaxLength reach a stream.
 	CountsStreams bool
 	// Ignored are the keys that have no meaning here.
@@ -26,7 +24,6 @@ type Policy struct {
 func ParsePolicy(definition wire.Table) (Policy, error) {
 	r := newReader("policy key", definition)
 	p := Policy{MaxAge: r.interval("max-age").Duration(), Limits: readLimits(r, ""), Alternate: readAlternate(r)}
-	p.AtLeastOnce = readAtLeastOnce(r, "")
 	for _, name := range slices.Sorted(maps.Keys(definition)) {
 		if !r.read[name] {
 			p.Ignored = append(p.Ignored, name)
@@ -62,7 +59,9 @@ func (q Queue) Under(p Policy) Queue {
 		}
 		return q
 	}
-	q.AtLeastOnce = q.AtLeastOnce || q.Type == Quorum && p.AtLeastOnce
+	if q.Type != Quorum {
+		p.Limits.DeadLetterStrategy = ""
+	}
 	q.Limits = Limits{
 		MessageTTL:         lower(q.MessageTTL, p.Limits.MessageTTL),
 		Expires:            lower(q.Expires, p.Limits.Expires),
@@ -70,6 +69,7 @@ func (q Queue) Under(p Policy) Queue {
 		MaxBytes:           lower(q.MaxBytes, p.Limits.MaxBytes),
 		DeliveryLimit:      lower(q.DeliveryLimit, p.Limits.DeliveryLimit),
 		Overflow:           cmp.Or(q.Overflow, p.Limits.Overflow),
+		DeadLetterStrategy: cmp.Or(q.DeadLetterStrategy, p.Limits.DeadLetterStrategy),
 		DeadLetterExchange: cmp.Or(q.DeadLetterExchange, p.Limits.DeadLetterExchange),
 		DeadLetterKey:      cmp.Or(q.DeadLetterKey, p.Limits.DeadLetterKey),
 	}

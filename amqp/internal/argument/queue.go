@@ -28,6 +28,9 @@ const (
 	RejectPublishDLX = "reject-publish-dlx"
 )
 
+// AtLeastOnce is the dead-letter strategy that forbids dropping a letter with nowhere to go.
+const AtLeastOnce = "at-least-once"
+
 // maxLifetime is RabbitMQ's limit on a TTL, in milliseconds.
 const maxLifetime = int64(10 * year)
 
@@ -44,16 +47,14 @@ type Queue struct {
 	Limits
 	MaxPriority  int
 	SingleActive bool
-	// AtLeastOnce forbids dropping a dead letter that has nowhere to go.
-	AtLeastOnce bool
 }
 
 // Limits are the settings of an ordinary queue that a policy can also give.
 type Limits struct {
 	// Each number is None if it is not set. The times are in milliseconds.
 	MessageTTL, Expires, MaxLength, MaxBytes, DeliveryLimit int64
-	// Overflow is empty if it is not set.
-	Overflow string
+	// Overflow and DeadLetterStrategy are empty if they are not set.
+	Overflow, DeadLetterStrategy string
 	// DeadLetterExchange and DeadLetterKey are nil if they are not set.
 	DeadLetterExchange, DeadLetterKey *string
 }
@@ -119,13 +120,8 @@ func (q *Queue) readOrdinary(r *reader) {
 	q.MaxPriority = int(max(0, r.integer("x-max-priority", 0, math.MaxUint8)))
 	q.SingleActive = r.boolean(singleActiveArgument)
 	r.choice("x-queue-mode", "default", "lazy")
-	q.AtLeastOnce = readAtLeastOnce(r, "x-")
 	r.integer("x-queue-version", 1, 2)
 	r.integer("x-quorum-initial-group-size", 0, math.MaxInt64)
-}
-
-func readAtLeastOnce(r *reader, prefix string) bool {
-	return r.choice(prefix+"dead-letter-strategy", "at-most-once", "at-least-once") == "at-least-once"
 }
 
 func readLimits(r *reader, prefix string) Limits {
@@ -136,7 +132,8 @@ func readLimits(r *reader, prefix string) Limits {
 		MaxBytes:   r.integer(prefix+"max-length-bytes", 0, math.MaxInt64),
 		Overflow:   r.choice(prefix+"overflow", DropHead, RejectPublish, RejectPublishDLX),
 
-		DeliveryLimit: r.integer(prefix+"delivery-limit", -1, math.MaxInt64),
+		DeliveryLimit:      r.integer(prefix+"delivery-limit", -1, math.MaxInt64),
+		DeadLetterStrategy: r.choice(prefix+"dead-letter-strategy", "at-most-once", AtLeastOnce),
 	}
 	if limits.DeliveryLimit == None && r.has(prefix+"delivery-limit") {
 		limits.DeliveryLimit = math.MaxInt64 // -1 asks for no limit, not for the default

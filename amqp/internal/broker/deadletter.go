@@ -30,6 +30,7 @@ func (p *Publisher) deadLetter(q *Queue, reason string, envelope wire.Envelope, 
 	}
 	properties, fits := withDeaths(envelope.Properties(), deaths, dropped)
 	if !fits { // it would block the queue that it went to, and without its deaths could go round for ever
+		v.broker.Counters.Unroutable.Add(1)
 		return p.keepUnroutable(&Message{Envelope: envelope, Body: body})
 	}
 	m := &Message{Body: body, directions: argument.Directions{Copied: limits.DeadLetterKey == nil}}
@@ -37,13 +38,13 @@ func (p *Publisher) deadLetter(q *Queue, reason string, envelope wire.Envelope, 
 
 	exchange, _ := v.Exchange(*limits.DeadLetterExchange)
 	p.router.route(v, exchange, m)
+	p.router.queues = slices.DeleteFunc(p.router.queues, func(target *Queue) bool { return closesCycle(deaths, target.Name) })
 	routed := p.router.routed()
 	if !routed {
 		v.broker.Counters.Unroutable.Add(1)
 	}
-	p.router.queues = slices.DeleteFunc(p.router.queues, func(target *Queue) bool { return closesCycle(deaths, target.Name) })
 	fate, err := p.place(m)
-	if err == nil && limits.AtLeastOnce && (!routed || fate == Refused) {
+	if err == nil && limits.DeadLetterStrategy == argument.AtLeastOnce && (!routed || fate == Refused) {
 		return p.keepUnroutable(m)
 	}
 	return err
