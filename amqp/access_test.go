@@ -161,16 +161,27 @@ func TestAVHostNeedsAPermission(t *testing.T) {
 	}
 }
 
-func TestALoginLapsesDuringTheHandshake(t *testing.T) {
-	server := amqptest.InMemory(t)
-	raw := amqptest.NewRaw(t, server.Socket())
-	raw.Greet()
-	amqptest.Call[*wire.ConnectionTune](raw, 0, amqptest.StartOk("guest", "guest"))
-	change := httptest.NewRequestWithContext(t.Context(), http.MethodPut, "http://localhost/api/users/guest", strings.NewReader(`{"password": "new"}`))
-	change.RemoteAddr = "127.0.0.1:1"
-	change.SetBasicAuth("guest", "guest")
-	server.AMQP.Handler().ServeHTTP(httptest.NewRecorder(), change)
-	raw.Send(0, &wire.ConnectionTuneOk{})
-	raw.Send(0, &wire.ConnectionOpen{VirtualHost: "/"})
-	wantClose(t, raw, 403, "log in again")
+func TestAHandshakeNeedsThePasswordThatHoldsAtItsEnd(t *testing.T) {
+	for _, password := range []string{"guest", "new"} {
+		server := amqptest.InMemory(t)
+		raw := amqptest.NewRaw(t, server.Socket())
+		raw.Greet()
+		amqptest.Call[*wire.ConnectionTune](raw, 0, amqptest.StartOk("guest", "guest"))
+		change := httptest.NewRequestWithContext(t.Context(), http.MethodPut, "http://localhost/api/users/guest",
+			strings.NewReader(`{"password": "`+password+`", "tags": "monitoring"}`))
+		change.RemoteAddr = "127.0.0.1:1"
+		change.SetBasicAuth("guest", "guest")
+		recorder := httptest.NewRecorder()
+		if server.AMQP.Handler().ServeHTTP(recorder, change); recorder.Code != http.StatusNoContent {
+			t.Fatalf("the user was not changed: %s", recorder.Body)
+		}
+		raw.Send(0, &wire.ConnectionTuneOk{})
+		if open := (&wire.ConnectionOpen{VirtualHost: "/"}); password == "guest" {
+			amqptest.Call[*wire.ConnectionOpenOk](raw, 0, open)
+		} else {
+			raw.Send(0, open)
+			wantClose(t, raw, 403, "login refused")
+		}
+		raw.Socket.Close()
+	}
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
-	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/manage"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -63,7 +62,7 @@ func (c *connection) handshake() error {
 	if err := c.greet(deadline); err != nil {
 		return brokenError{err}
 	}
-	user, err := c.logIn(ctx)
+	user, password, err := c.logIn(ctx)
 	if err == nil {
 		err = c.tune()
 	}
@@ -77,10 +76,11 @@ func (c *connection) handshake() error {
 	if c.surplus {
 		return notAllowed.errorf("connection refused: the limit of %d connections is reached", c.server.options.MaxConnections)
 	}
-	if err := c.server.broker.Recheck(user); err != nil {
+	// The password may have changed while the client kept the server waiting.
+	if _, err := c.server.broker.Login(ctx, user, password, c.socket.RemoteAddr().String()); err != nil {
 		return err
 	}
-	if c.session, err = c.server.broker.Open(user.Name, open.VirtualHost, c); err != nil {
+	if c.session, err = c.server.broker.Open(user, open.VirtualHost, c); err != nil {
 		return err
 	}
 	c.input.frames.FrameMax = c.terms.frameMax
@@ -137,12 +137,12 @@ func exchangeMethods[Answer wire.Method](c *connection, question wire.Method) (a
 	}
 }
 
-func (c *connection) logIn(ctx context.Context) (user *broker.User, err error) {
+func (c *connection) logIn(ctx context.Context) (user, password string, err error) {
 	started, err := exchangeMethods[*wire.ConnectionStartOk](c, &wire.ConnectionStart{
 		VersionMinor: 9, ServerProperties: c.server.properties(), Mechanisms: "PLAIN AMQPLAIN", Locales: "en_US",
 	})
 	if err != nil {
-		return nil, err
+		return "", "", err
 	}
 	capabilities, _ := started.ClientProperties["capabilities"].(wire.Table)
 	c.terms.clientProperties, c.terms.mechanism = started.ClientProperties.Encode(), started.Mechanism
@@ -150,15 +150,15 @@ func (c *connection) logIn(ctx context.Context) (user *broker.User, err error) {
 	c.terms.hearsBlocked, _ = capabilities["connection.blocked"].(bool)
 	product, _ := argument.Text(started.ClientProperties["product"])
 	c.terms.adjustsPrefetch = product == "py-amqp"
-	name, password, err := credentials(started.Mechanism, started.Response)
+	user, password, err = credentials(started.Mechanism, started.Response)
 	if err == nil {
-		user, err = c.server.broker.Login(ctx, name, password, c.socket.RemoteAddr().String())
+		_, err = c.server.broker.Login(ctx, user, password, c.socket.RemoteAddr().String())
 	}
 	// Other clients take the closing of the socket for a refused login.
 	if hears, _ := capabilities["authentication_failure_close"].(bool); err != nil && !hears {
-		return nil, brokenError{err}
+		return "", "", brokenError{err}
 	}
-	return user, err
+	return user, password, err
 }
 
 func credentials(mechanism, response string) (user, password string, err error) {

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -95,7 +94,8 @@ func (l *logins) verify(ctx context.Context, who applicant, text string) bool {
 	return p.verified.Load().equals(offered)
 }
 
-// Login checks a password from a remote address. A refusal is slow, and logged.
+// Login checks a password from a remote address. A refusal is slow, and logged;
+// a repeat of a good login is cheap.
 func (b *Broker) Login(ctx context.Context, name, password, remote string) (*User, error) {
 	refuseAt := time.NewTimer(failedLoginTime)
 	defer refuseAt.Stop()
@@ -123,15 +123,6 @@ func (b *Broker) Login(ctx context.Context, name, password, remote string) (*Use
 		return nil, refusal.Forbidden.Errorf("login refused: %s", cause)
 	}
 	return nil, refusal.Forbidden.Errorf("login refused: wrong user name or password")
-}
-
-// Recheck refuses a login that has lapsed while its client kept the server waiting.
-func (b *Broker) Recheck(user *User) error {
-	now, err := b.User(user.Name)
-	if err != nil || now.Password == nil || !slices.Equal(now.Password.Hash, user.Password.Hash) || !slices.Equal(now.Tags, user.Tags) {
-		return refusal.Forbidden.Errorf("user '%s' was changed or deleted after logging in: log in again", user.Name)
-	}
-	return nil
 }
 
 // hostOf counts what has no IP address, a Unix socket or a pipe, as loopback.

@@ -43,6 +43,7 @@ func TestRefusedLoginsAreSlowAndLoggedWithoutThePassword(t *testing.T) {
 			{"locked", "hunter2", "192.0.2.1:1", "wrong password"},
 			{"locked", "", "192.0.2.1:1", "no password"},
 			{"blank", "", "192.0.2.1:1", "no password"},
+			{"blank", "\x00", "192.0.2.1:1", "wrong password"},
 			{"nobody", "hunter2", "192.0.2.1:1", "no such user"},
 			{guest, "right", "[::ffff:127.0.0.1]:1", ""},
 			{guest, "right", "192.0.2.1:1", "only from loopback"},

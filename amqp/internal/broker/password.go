@@ -7,6 +7,7 @@ import (
 	"crypto/subtle"
 	"encoding/base64"
 	"hash"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/crypto/bcrypt"
@@ -66,9 +67,9 @@ func ImportPassword(algorithm Algorithm, hashed []byte) (*Password, error) {
 	return &Password{Algorithm: algorithm, Hash: hashed}, nil
 }
 
-// bcryptInput digests a password that is too long for bcrypt.
+// bcryptInput digests a password that bcrypt would confuse with others: one too long, or with a NUL.
 func bcryptInput(text string) []byte {
-	if len(text) <= bcryptMaxBytes {
+	if len(text) <= bcryptMaxBytes && !strings.Contains(text, "\x00") {
 		return []byte(text)
 	}
 	sum := sha256.Sum256([]byte(text))

@@ -340,13 +340,33 @@ func (b lateBody) Read(into []byte) (int, error) {
 	return b.Reader.Read(into)
 }
 
-func TestALoginLapsesWhileItsBodyIsAwaited(t *testing.T) {
-	for change, body := range map[string]string{"DELETE": "", "PUT": `{"tags": "management"}`} {
-		f := start(t)
-		request, recorder := f.addUser("ada", "administrator").request("PUT /api/users/heir", `{"password": "p", "tags": "administrator"}`), httptest.NewRecorder()
-		request.Body = io.NopCloser(lateBody{request.Body, sync.OnceFunc(func() { f.want(204, change+" /api/users/ada", body) })})
-		f.web.Config.Handler.ServeHTTP(recorder, request)
-		equal(t, recorder.Code, 401)
-		f.want(404, "GET /api/users/heir")
+func TestARequestHasTheRightsThatHoldWhenItsBodyArrives(t *testing.T) {
+	f := start(t)
+	f.want(201, "PUT /api/queues/%2F/log", streamBody)
+	const everything = `{"configure": ".*", "write": ".*", "read": ".*"}`
+	for _, c := range []struct {
+		tag, line, body, change, changeBody string
+		status                              int
+	}{
+		{administrator, "PUT /api/vhosts/v", "{}", "DELETE /api/users/ada", "", 401},
+		{administrator, "PUT /api/vhosts/v", "{}", "PUT /api/users/ada", `{"tags": "management"}`, 401},
+		{administrator, "PUT /api/vhosts/v", "{}", "PUT /api/users/ada", `{"password": "new"}`, 401},
+		{policymaker, "PUT /api/policies/%2F/it", policyBody, "DELETE /api/permissions/%2F/ada", "", 401},
+		{management, "PUT /api/queues/%2F/it", "{}", "PUT /api/permissions/%2F/ada", grantBody, 401},
+		{management, "PUT /api/streams/%2F/log/groups/it", `{"offset": 0}`, "PUT /api/permissions/%2F/ada", grantBody, 401},
+		{management, "POST /api/exchanges/%2F/amq.direct/publish", `{"payload": ""}`, "DELETE /api/permissions/%2F/ada", "", 401},
+		// Nothing above was made, and a change that takes nothing away refuses nothing.
+		{administrator, "PUT /api/vhosts/v", "{}", "PUT /api/users/ada", `{"password": "secret", "tags": "monitoring,administrator"}`, 201},
+		{policymaker, "PUT /api/policies/%2F/it", policyBody, "PUT /api/permissions/%2F/ada", everything, 201},
+		{management, "PUT /api/queues/%2F/it", `{"durable": true}`, "PUT /api/permissions/%2F/ada", everything, 201},
+	} {
+		f.send(f.request("PUT /api/users/ada", `{"password": "secret", "tags": "`+c.tag+`"}`))
+		f.send(f.request("PUT /api/permissions/%2F/ada", everything))
+		request, recorder := f.as("ada", "secret").request(c.line, c.body), httptest.NewRecorder()
+		request.Body = io.NopCloser(lateBody{request.Body, sync.OnceFunc(func() { f.want(204, c.change, c.changeBody) })})
+		if f.web.Config.Handler.ServeHTTP(recorder, request); recorder.Code != c.status {
+			t.Errorf("%+v: got %d %s", c, recorder.Code, recorder.Body)
+		}
 	}
+	f.shows("/api/queues/%2F/it", `{"durable": true}`)
 }

@@ -34,7 +34,7 @@ func list[View any](r *request, views []View, name func(View) string) error {
 }
 
 func (l listing[Item, View]) answer(r *request) error {
-	query := r.URL.Query()
+	query := r.query
 	total, paged := len(l.items), query.Get("page") != ""
 	useRegex, badRegex := r.truth("use_regex")
 	reverse, badReverse := r.truth("sort_reverse")
@@ -134,4 +134,4 @@ func readPage(query url.Values, items int) (page, size int, err error) {
 func pageCount(items, size int) int { return (items + size - 1) / size }
 
 // show answers with one item, under the parameter columns.
-func (r *request) show(view any) error { return r.reply(readColumns(r.URL.Query()).pick(view)) }
+func (r *request) show(view any) error { return r.reply(readColumns(r.query).pick(view)) }

@@ -35,7 +35,7 @@ func (r *request) findMessages() error {
 	if err != nil {
 		return err
 	}
-	wanted, err := parseLookup(r.URL.RawQuery, r.Broker.Store().Now())
+	wanted, err := parseLookup(r.query, r.Broker.Store().Now())
 	if err != nil {
 		return err
 	}
@@ -59,11 +59,7 @@ type lookup struct {
 }
 
 // parseLookup refuses what it does not know, so that a mistyped filter never answers with everything.
-func parseLookup(rawQuery string, now time.Time) (l lookup, err error) {
-	parameters, err := url.ParseQuery(rawQuery)
-	if err != nil {
-		return l, refusal.Invalid.Errorf("invalid query: %v", err)
-	}
+func parseLookup(parameters url.Values, now time.Time) (l lookup, err error) {
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
 		values := slices.DeleteFunc(parameters[name], func(value string) bool { return value == "" })
 		if len(values) > 1 {

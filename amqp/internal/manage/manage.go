@@ -5,13 +5,16 @@ package manage
 
 import (
 	"cmp"
+	"errors"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"os"
 	"sync"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/refusal"
 )
 
 // RabbitVersion is the release of RabbitMQ whose behaviour, routes and files the server follows.
@@ -90,11 +93,25 @@ func (r *request) serve() error {
 	if missing == nil && found.audience.public {
 		return found.handle(r)
 	}
-	if err := r.login(); err != nil || missing != nil {
-		return cmp.Or(err, missing)
+	if missing != nil {
+		return cmp.Or(r.login(), missing)
 	}
-	if err := found.audience.admit(r.user); err != nil {
+	if err := r.attempt(found); !errors.Is(err, errUserChanged) {
 		return err
 	}
-	return found.handle(r)
+	return r.attempt(found)
+}
+
+func (r *request) attempt(route endpoint) (err error) {
+	if err := r.login(); err != nil {
+		return err
+	}
+	if err := route.audience.admit(r.user); err != nil {
+		return err
+	}
+	// URL.Query would drop what it cannot read, which may be a filter or the guard of a deletion.
+	if r.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+		return refusal.Invalid.Errorf("invalid query: %v", err)
+	}
+	return route.handle(r)
 }

@@ -2,16 +2,12 @@ package manage
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
-	"reflect"
+	"net/url"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -22,10 +18,6 @@ const (
 	maxStall = time.Minute
 	// heldBytes of a response are held back, so that an early failure still gets its own status.
 	heldBytes = 32 << 10
-	// maxBodyBytes bounds the body of every request but a publish and an import.
-	maxBodyBytes = 256 << 10
-	// maxUploads is how many larger bodies may be in memory at once.
-	maxUploads = 2
 )
 
 // request is one request being served.
@@ -34,7 +26,10 @@ type request struct {
 	*http.Request
 	user *broker.User
 	// path holds the route's wildcards.
-	path map[string]string
+	path     map[string]string
+	query    url.Values
+	body     []byte
+	bodyRead bool
 
 	response response
 	// out remembers its first error, so that only the last write needs checking.
@@ -138,7 +133,7 @@ func (r *request) done(err error) error {
 
 // condition reads a parameter that guards a deletion, and so counts even with no value.
 func (r *request) condition(name string) (bool, error) {
-	if query := r.URL.Query(); query.Has(name) && query.Get(name) == "" {
+	if r.query.Has(name) && r.query.Get(name) == "" {
 		return true, nil
 	}
 	return r.truth(name)
@@ -146,63 +141,10 @@ func (r *request) condition(name string) (bool, error) {
 
 // truth reads a parameter that is true or false, in any usual spelling.
 func (r *request) truth(name string) (bool, error) {
-	text := r.URL.Query().Get(name)
+	text := r.query.Get(name)
 	value, err := strconv.ParseBool(text)
 	if err != nil && text != "" {
 		return false, refusal.Invalid.Errorf("invalid %s '%.40s': use true or false", name, text)
 	}
 	return value, nil
-}
-
-// decode reads a JSON body. An empty one is an empty object.
-func (r *request) decode(into any) error { return r.decodeUpTo(maxBodyBytes, into) }
-
-func (r *request) decodeUpTo(limit int64, into any) error {
-	if limit > maxBodyBytes && (r.ContentLength < 0 || r.ContentLength > maxBodyBytes) {
-		if r.uploading = r.uploads.Enter(r.Context().Done()); !r.uploading {
-			return r.Context().Err()
-		}
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(r.response.ResponseWriter, upload{r.Body, r.response.control}, limit))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return &problem{status: http.StatusRequestEntityTooLarge, Code: "too_large", Reason: fmt.Sprintf("the body may have at most %d bytes", limit)}
-	} else if err != nil {
-		return refusal.Invalid.Errorf("the body could not be read: %v", err)
-	}
-	_ = r.response.control.SetReadDeadline(time.Time{})
-	if err := r.Broker.Recheck(r.user); err != nil {
-		return err
-	}
-	if body = bytes.TrimPrefix(body, []byte("\uFEFF")); len(bytes.TrimSpace(body)) == 0 {
-		return nil
-	}
-	if !utf8.Valid(body) { // the decoder would replace what is not
-		return refusal.Invalid.Errorf("the body is not UTF-8: save it as that, and send other payloads with payload_encoding base64")
-	}
-	return explainJSON(body, json.Unmarshal(body, into))
-}
-
-// upload gives each read a deadline of its own.
-type upload struct {
-	io.ReadCloser
-	control *http.ResponseController
-}
-
-func (u upload) Read(into []byte) (int, error) {
-	_ = u.control.SetReadDeadline(time.Now().Add(maxStall))
-	return u.ReadCloser.Read(into)
-}
-
-var jsonKinds = map[reflect.Kind]string{reflect.String: "text", reflect.Slice: "an array", reflect.Struct: "an object", reflect.Map: "an object"}
-
-func explainJSON(body []byte, err error) error {
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return refusal.Invalid.Errorf("the body is not JSON: line %d: %v", 1+bytes.Count(body[:syntax.Offset], []byte("\n")), err)
-	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
-		return refusal.Invalid.Errorf("invalid field '%s': received a JSON %s; use %s", mismatch.Field, mismatch.Value, jsonKinds[mismatch.Type.Kind()])
-	} else if ok {
-		return refusal.Invalid.Errorf("the body must be a JSON object, not a JSON %s", mismatch.Value)
-	}
-	return err
 }

@@ -34,6 +34,9 @@ func TestQueuesExchangesAndBindings(t *testing.T) {
 	f.shows("/api/queues/", `[{"name": "a/b", "vhost": "/", "type": "classic", "durable": true, "state": "running", "policy": null, "messages": 0}]`)
 
 	publish(t, f.channel(), "a/b", filler(1, 1)...)
+	for _, query := range []string{"if-empty=true;if-unused=true", "if-empty=true%"} {
+		f.refused(400, "invalid query", "DELETE /api/queues/%2F/a%2Fb?"+query)
+	}
 	for _, truth := range []string{"true", "True", "1", ""} {
 		f.refused(400, "in use", "DELETE /api/exchanges/%2F/orders?if-unused="+truth)
 		f.refused(400, "not empty", "DELETE /api/queues/%2F/a%2Fb?if-empty="+truth)
@@ -231,9 +234,15 @@ func TestWhatFrameworksCheckBeforeStarting(t *testing.T) {
 
 func TestAPolicyCanMakeDeadLettersAtLeastOnce(t *testing.T) {
 	f := start(t)
-	f.want(201, "PUT /api/queues/%2F/work", `{"durable": true, "arguments": {"x-queue-type": "quorum"}}`)
-	f.want(201, "PUT /api/policies/%2F/safe", `{"pattern": "work", "definition": {"dead-letter-exchange": "amq.direct", "dead-letter-strategy": "at-least-once"}}`)
-	publish(t, f.channel(), "work", filler(1, 1)...)
-	f.want(200, "POST /api/queues/%2F/work/get", `{"count": 1, "ackmode": "reject_requeue_false", "encoding": "auto"}`)
-	f.shows("/api/streams/%2F/runnel.unroutable", `{"messages": 1}`)
+	f.want(201, "PUT /api/policies/%2F/safe", `{"pattern": "^work", "definition": {"dead-letter-exchange": "amq.direct", "dead-letter-strategy": "at-least-once"}}`)
+	for queue, arguments := range map[string]string{
+		"work":          `{"x-queue-type": "quorum"}`,
+		"work.declined": `{"x-queue-type": "quorum", "x-dead-letter-strategy": "at-most-once"}`,
+		"work.classic":  `{}`,
+	} {
+		f.want(201, "PUT /api/queues/%2F/"+queue, `{"durable": true, "arguments": `+arguments+`}`)
+		publish(t, f.channel(), queue, filler(1, 1)...)
+		f.want(200, "POST /api/queues/%2F/"+queue+"/get", `{"count": 1, "ackmode": "reject_requeue_false", "encoding": "auto"}`)
+	}
+	f.shows("/api/streams/%2F/runnel.unroutable/messages", `{"messages": [{"routing_key": "work"}]}`)
 }
