@@ -83,9 +83,6 @@ func runBench(c *cli.Context) error {
 }
 
 func benchBrokers(c *cli.Context) ([]*url.URL, error) {
-	if err := refuseEmpty(c, "url", "peer"); err != nil {
-		return nil, err
-	}
 	first, err := parseURL("url", c.String("url"), "amqp", false)
 	if err != nil || c.String("peer") == "" {
 		return []*url.URL{first}, err

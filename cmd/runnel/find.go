@@ -49,11 +49,7 @@ type foundPage struct {
 }
 
 func find(c *cli.Context, a *api) error {
-	query, err := findQuery(c)
-	if err != nil {
-		return err
-	}
-	out := newOutput(c.App.Writer)
+	query, out := findQuery(c), newOutput(c.App.Writer)
 	for wanted := cmp.Or(countOf(c, "limit"), math.MaxInt64); wanted > 0; {
 		query.Set("limit", strconv.FormatInt(min(wanted, maxPageMessages), 10))
 		page, err := get[foundPage](a, route("streams", a.vhost, c.Args().First(), "messages")+"?"+query.Encode())
@@ -76,23 +72,19 @@ func find(c *cli.Context, a *api) error {
 	return nil
 }
 
-func findQuery(c *cli.Context) (url.Values, error) {
-	flags := []string{"id", "key", "from", "to", "offset", "tags", "sql"}
-	if err := refuseEmpty(c, flags...); err != nil {
-		return nil, err
-	}
+func findQuery(c *cli.Context) url.Values {
 	query := url.Values{}
-	for _, flag := range flags {
+	for _, flag := range []string{"id", "key", "from", "to", "offset", "tags", "sql"} {
 		value := c.String(flag)
 		switch {
-		case !c.IsSet(flag):
+		case value == "":
 			continue
 		case flag == "from" || flag == "to":
 			value = moment(value)
 		}
 		query.Set(flag, value)
 	}
-	return query, nil
+	return query
 }
 
 func formatFound(message answer[foundMessage], asJSON bool) (_ []byte, err error) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"regexp"
 	"strconv"
@@ -30,16 +29,6 @@ func jsonFlag() cli.Flag {
 
 func switchFlag(name, usage string) cli.Flag {
 	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
-}
-
-// refuseEmpty keeps a script's unset variable from meaning the default, or matching everything.
-func refuseEmpty(c *cli.Context, flags ...string) error {
-	for _, flag := range flags {
-		if c.IsSet(flag) && c.String(flag) == "" {
-			return fmt.Errorf("--%s is empty: give it a value, or leave it out", flag)
-		}
-	}
-	return nil
 }
 
 // byteSize is a flag's value in bytes, typed as 1048576, 500MB, 2GiB or "10 gb".

@@ -29,7 +29,7 @@ func main() {
 	// A reader that goes away is then a failed write, which a command can tidy up after.
 	signal.Ignore(syscall.SIGPIPE)
 
-	forgetEmptyTargetVariables()
+	forgetEmptyVariables()
 	app := newApp()
 	if err := app.RunContext(ctx, flagsFirst(app, os.Args)); err != nil {
 		fmt.Fprintln(os.Stderr, "runnel:", printable(strings.ReplaceAll(err.Error(), "\n", "; ")))

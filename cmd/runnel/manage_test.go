@@ -141,7 +141,7 @@ func TestDefinitionsMoveToAnotherServer(t *testing.T) {
 	contains(t, notes, "ignored: ", "mover")
 }
 
-func TestAnEmptyTargetIsNotTheDefault(t *testing.T) {
+func TestAnEmptyFlagIsNotTheDefault(t *testing.T) {
 	s := startServer(t)
 	s.fill("orders", "kept\n")
 	for _, each := range withTargetFlags() {
@@ -150,5 +150,11 @@ func TestAnEmptyTargetIsNotTheDefault(t *testing.T) {
 	}
 	s.refuses("--vhost is empty", "definitions", "export", "--vhost", "")
 	s.refuses("--url is empty", "bench", "--url", "")
+	s.refuses("--tags is empty", "export", "orders", "--tags", "")
+	s.refuses("--delay is empty", "publish", "orders", "--delay", "")
+	s.refuses("--tls-client-ca is empty", "serve", "--tls-client-ca", "")
+	s.with("RUNNEL_DATA_DIR=").refuses("--data-dir is empty", "serve")
+	s.with("RUNNEL_LOG_LEVEL=", "RUNNEL_LOG_FORMAT=", "RUNNEL_TLS_CERT=").refuses("in use by another process", "serve")
+	s.with("RUNNEL_URL="+s.url("guest"), "RUNNEL_PASSWORD=").refuses("set RUNNEL_PASSWORD", "export", "orders")
 	equal(t, s.with("RUNNEL_VHOST=").bodies("orders"), "kept\n")
 }

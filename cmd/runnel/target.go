@@ -33,8 +33,6 @@ func withTargetFlags(flags ...cli.Flag) []cli.Flag {
 	)
 }
 
-var targetFlagNames = []string{"url", "http-url", "vhost", "tls-ca", "tls-client-cert", "tls-client-key"}
-
 const defaultURL = "amqp://guest:guest@127.0.0.1:5672/"
 
 // target is the server that a command works with.
@@ -47,9 +45,6 @@ type target struct {
 }
 
 func readTarget(c *cli.Context) (t target, err error) {
-	if err := refuseEmpty(c, targetFlagNames...); err != nil {
-		return t, err
-	}
 	if t.tls, err = readClientTLS(c); err != nil {
 		return t, err
 	}
@@ -61,15 +56,6 @@ func readTarget(c *cli.Context) (t target, err error) {
 	}
 	t.uri.Vhost = cmp.Or(c.String("vhost"), t.uri.Vhost)
 	return t, nil
-}
-
-// forgetEmptyTargetVariables makes an empty one as if unset, so that only a flag can be empty.
-func forgetEmptyTargetVariables() {
-	for _, flag := range targetFlagNames {
-		if name := variable(flag)[0]; os.Getenv(name) == "" {
-			_ = os.Unsetenv(name) // the name is valid
-		}
-	}
 }
 
 // parseURL reads a URL of that scheme or its secure form; secure says which is

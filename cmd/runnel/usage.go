@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -77,7 +78,7 @@ func checkUsage(commands []*cli.Command) {
 		if len(command.Subcommands) > 0 {
 			command.Action = refuseUnknownCommand
 		} else if !command.SkipFlagParsing {
-			command.Before = checkNames
+			command.Before = func(c *cli.Context) error { return cmp.Or(checkNames(c), refuseEmptyFlags(c)) }
 		}
 	}
 }

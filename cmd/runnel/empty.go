@@ -1,0 +1,36 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// mayBeEmpty are the flags for which no text is a choice: an address that is
+// off, a pattern that allows nothing, no description.
+var mayBeEmpty = []string{"amqp-addr", "http-addr", "amqps-addr", "https-addr", "configure", "write", "read", "description"}
+
+// refuseEmptyFlags keeps a script's unset variable from meaning the default,
+// matching everything or turning a check off.
+func refuseEmptyFlags(c *cli.Context) error {
+	for _, flag := range c.Command.Flags {
+		if text, ok := flag.(*cli.StringFlag); ok && c.IsSet(text.Name) && c.String(text.Name) == "" && !slices.Contains(mayBeEmpty, text.Name) {
+			return fmt.Errorf("--%s is empty: give it a value, or leave it out", text.Name)
+		}
+	}
+	return nil
+}
+
+// forgetEmptyVariables makes an empty one as if unset. It leaves the addresses,
+// which that turns off, and the data directory, which must never be guessed.
+func forgetEmptyVariables() {
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if value == "" && strings.HasPrefix(name, "RUNNEL_") && !strings.HasSuffix(name, "_ADDR") && name != "RUNNEL_DATA_DIR" {
+			_ = os.Unsetenv(name) // the name is valid
+		}
+	}
+}
