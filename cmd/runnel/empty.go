@@ -17,11 +17,18 @@ var mayBeEmpty = []string{"amqp-addr", "http-addr", "amqps-addr", "https-addr", 
 // matching everything or turning a check off.
 func refuseEmptyFlags(c *cli.Context) error {
 	for _, flag := range c.Command.Flags {
-		if text, ok := flag.(*cli.StringFlag); ok && c.IsSet(text.Name) && c.String(text.Name) == "" && !slices.Contains(mayBeEmpty, text.Name) {
-			return fmt.Errorf("--%s is empty: give it a value, or leave it out", text.Name)
+		if name := flag.Names()[0]; c.IsSet(name) && isEmpty(c, name) && !slices.Contains(mayBeEmpty, name) {
+			return fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
 		}
 	}
 	return nil
+}
+
+func isEmpty(c *cli.Context, flag string) bool {
+	if repeated, ok := c.Generic(flag).(*texts); ok {
+		return slices.Contains(*repeated, "")
+	}
+	return c.String(flag) == ""
 }
 
 // forgetEmptyVariables makes an empty one as if unset. It leaves the addresses,

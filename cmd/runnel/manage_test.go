@@ -151,6 +151,7 @@ func TestAnEmptyFlagIsNotTheDefault(t *testing.T) {
 	s.refuses("--vhost is empty", "definitions", "export", "--vhost", "")
 	s.refuses("--url is empty", "bench", "--url", "")
 	s.refuses("--tags is empty", "export", "orders", "--tags", "")
+	s.refuses("--filter is empty", "export", "orders", "--filter", "eu", "--filter", "")
 	s.refuses("--delay is empty", "publish", "orders", "--delay", "")
 	s.refuses("--tls-client-ca is empty", "serve", "--tls-client-ca", "")
 	s.with("RUNNEL_DATA_DIR=").refuses("--data-dir is empty", "serve")

@@ -45,7 +45,7 @@ type Options struct {
 // Counters count messages since the broker was opened.
 type Counters struct {
 	Published, Confirmed, Delivered, Redelivered, Acked atomic.Int64
-	// Unroutable counts those that had no route when published, and
+	// Unroutable counts those that had no route when published or dead-lettered, and
 	// UnroutableWhenDue those that had none at the end of their delay.
 	Unroutable, UnroutableWhenDue atomic.Int64
 	Retried, DeadLettered         atomic.Int64

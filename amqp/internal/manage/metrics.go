@@ -82,7 +82,7 @@ func (s scrape) messages(c *broker.Counters) {
 	s.counter("messages_delivered_total", "Deliveries, redeliveries included.", c.Delivered.Load())
 	s.counter("messages_redelivered_total", "Deliveries flagged as redelivered.", c.Redelivered.Load())
 	s.counter("messages_acked_total", "Deliveries that were acked.", c.Acked.Load())
-	s.counter("messages_unroutable_total", "Messages that had no route when published.", c.Unroutable.Load())
+	s.counter("messages_unroutable_total", "Messages that had no route when published or dead-lettered.", c.Unroutable.Load())
 	s.counter("messages_unroutable_when_due_total", "Delayed messages that had no route when due.", c.UnroutableWhenDue.Load())
 	s.counter("messages_retried_total", "Retries that groups have scheduled.", c.Retried.Load())
 	s.counter("messages_dead_lettered_total", "Messages moved to a dead stream or a dead-letter exchange.", c.DeadLettered.Load())
