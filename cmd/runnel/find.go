@@ -75,11 +75,11 @@ func find(c *cli.Context, a *api) error {
 func findQuery(c *cli.Context) url.Values {
 	query := url.Values{}
 	for _, flag := range []string{"id", "key", "from", "to", "offset", "tags", "sql"} {
-		value := c.String(flag)
-		switch {
-		case value == "":
+		if !c.IsSet(flag) {
 			continue
-		case flag == "from" || flag == "to":
+		}
+		value := c.String(flag)
+		if flag == "from" || flag == "to" {
 			value = moment(value)
 		}
 		query.Set(flag, value)

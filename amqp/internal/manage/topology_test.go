@@ -154,7 +154,6 @@ func TestPoliciesChangeALiveStream(t *testing.T) {
 	}
 }
 
-// addStreams makes room-00000 and so on.
 func TestAPolicyTrimsNoMoreThanWasMeant(t *testing.T) {
 	f := start(t)
 	f.want(201, "PUT /api/queues/%2F/log", `{"durable": true, "arguments": {"x-queue-type": "stream", "x-max-length": 5, "x-max-length-bytes": 500}}`)
@@ -166,6 +165,7 @@ func TestAPolicyTrimsNoMoreThanWasMeant(t *testing.T) {
 	f.shows("/api/streams/%2F/log", `{"retention": {"max_bytes": 0, "max_messages": 0}}`)
 }
 
+// addStreams makes room-00000 and so on.
 func (f fixture) addStreams(count int) {
 	queues := make([]string, count)
 	for index := range queues {
