@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -93,9 +94,9 @@ func grant(t *testing.T, b *broker.Broker, user string, needs []string, without 
 			patterns[right] = "^" + name
 		}
 	}
-	permission, err := broker.NewPermission(patterns["configure"], patterns["write"], patterns["read"])
+	permission, err := auth.NewPermission(patterns["configure"], patterns["write"], patterns["read"])
 	amqptest.Check(t, err)
-	_, err = b.PutUser(user, func(user *broker.User, _ bool) error {
+	_, err = b.PutUser(user, func(user *auth.User, _ bool) error {
 		user.Password = amqptest.QuickPassword("secret")
 		return nil
 	})

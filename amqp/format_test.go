@@ -18,6 +18,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -108,12 +109,12 @@ func shopChannel(t *testing.T, server *amqptest.Server) *amqptest.Channel {
 func defineShop(t *testing.T, b *broker.Broker) {
 	_, err := b.PutVHost(broker.VHostDefinition{Name: "shop", DefaultQueueType: "classic"})
 	amqptest.Check(t, err)
-	_, err = b.PutUser("ada", func(user *broker.User, _ bool) (err error) {
-		user.Password, err = b.HashPassword("secret")
+	_, err = b.PutUser("ada", func(user *auth.User, _ bool) (err error) {
+		user.Password, err = b.Auth.HashPassword("secret")
 		return err
 	})
 	amqptest.Check(t, err)
-	permission, err := broker.NewPermission("^[^!]*$", ".*", ".*")
+	permission, err := auth.NewPermission("^[^!]*$", ".*", ".*")
 	amqptest.Check(t, err)
 	_, err = b.SetPermission("ada", "shop", permission)
 	amqptest.Check(t, err)

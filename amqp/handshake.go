@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/manage"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -62,7 +63,7 @@ func (c *connection) handshake() error {
 	if err := c.greet(deadline); err != nil {
 		return brokenError{err}
 	}
-	user, password, err := c.logIn(ctx)
+	shown, err := c.logIn(ctx)
 	if err == nil {
 		err = c.tune()
 	}
@@ -77,7 +78,8 @@ func (c *connection) handshake() error {
 		return notAllowed.errorf("connection refused: the limit of %d connections is reached", c.server.options.MaxConnections)
 	}
 	// The password may have changed while the client kept the server waiting.
-	if _, err := c.server.broker.Login(ctx, user, password, c.socket.RemoteAddr().String()); err != nil {
+	user, err := c.server.broker.Auth.Login(ctx, shown)
+	if err != nil {
 		return err
 	}
 	if c.session, err = c.server.broker.Open(user, open.VirtualHost, c); err != nil {
@@ -137,12 +139,12 @@ func exchangeMethods[Answer wire.Method](c *connection, question wire.Method) (a
 	}
 }
 
-func (c *connection) logIn(ctx context.Context) (user, password string, err error) {
+func (c *connection) logIn(ctx context.Context) (auth.Credentials, error) {
 	started, err := exchangeMethods[*wire.ConnectionStartOk](c, &wire.ConnectionStart{
 		VersionMinor: 9, ServerProperties: c.server.properties(), Mechanisms: "PLAIN AMQPLAIN", Locales: "en_US",
 	})
 	if err != nil {
-		return "", "", err
+		return auth.Credentials{}, err
 	}
 	capabilities, _ := started.ClientProperties["capabilities"].(wire.Table)
 	c.terms.clientProperties, c.terms.mechanism = started.ClientProperties.Encode(), started.Mechanism
@@ -150,15 +152,16 @@ func (c *connection) logIn(ctx context.Context) (user, password string, err erro
 	c.terms.hearsBlocked, _ = capabilities["connection.blocked"].(bool)
 	product, _ := argument.Text(started.ClientProperties["product"])
 	c.terms.adjustsPrefetch = product == "py-amqp"
-	user, password, err = credentials(started.Mechanism, started.Response)
+	shown := auth.Credentials{Remote: c.socket.RemoteAddr().String()}
+	shown.Name, shown.Password, err = credentials(started.Mechanism, started.Response)
 	if err == nil {
-		_, err = c.server.broker.Login(ctx, user, password, c.socket.RemoteAddr().String())
+		_, err = c.server.broker.Auth.Login(ctx, shown)
 	}
 	// Other clients take the closing of the socket for a refused login.
 	if hears, _ := capabilities["authentication_failure_close"].(bool); err != nil && !hears {
-		return "", "", brokenError{err}
+		return shown, brokenError{err}
 	}
-	return user, password, err
+	return shown, err
 }
 
 func credentials(mechanism, response string) (user, password string, err error) {

@@ -8,15 +8,16 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/stream"
 )
 
 // QuickPassword hashes a password as RabbitMQ does, which costs a login none of bcrypt's time.
-func QuickPassword(text string) *broker.Password {
+func QuickPassword(text string) *auth.Password {
 	const salt = "salt"
 	sum := sha256.Sum256([]byte(salt + text))
-	return &broker.Password{Algorithm: broker.RabbitSHA256, Hash: append([]byte(salt), sum[:]...)}
+	return &auth.Password{Algorithm: auth.RabbitSHA256, Hash: append([]byte(salt), sum[:]...)}
 }
 
 // newMetadata is what a new server stores, but that guest has a QuickPassword.
@@ -31,7 +32,7 @@ var newMetadata = sync.OnceValues(func() (metadata map[string][]byte, err error)
 		return nil, err
 	}
 	defer b.Stop()
-	_, err = b.PutUser("guest", func(user *broker.User, _ bool) error {
+	_, err = b.PutUser("guest", func(user *auth.User, _ bool) error {
 		user.Password = QuickPassword("guest")
 		return nil
 	})

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/stream"
 )
 
@@ -53,16 +54,17 @@ type Counters struct {
 
 // Broker is safe for concurrent use.
 type Broker struct {
+	// Auth checks logins against the broker's users.
+	Auth     *auth.Authenticator
 	Counters Counters
 	Scans    Turnstile
 
 	store  *stream.Store
 	logger *slog.Logger
-	logins logins
 
 	mu       sync.RWMutex
 	vhosts   map[string]*VHost
-	users    map[string]*User
+	users    map[string]*auth.User
 	sessions map[*Session]struct{}
 
 	// lastChange is the ticket of the latest change of topology or access.
@@ -84,9 +86,10 @@ type Broker struct {
 // Open loads a broker from a store, or sets one up in an empty store.
 func Open(store *stream.Store, options Options) (*Broker, error) {
 	b := &Broker{
-		store: store, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), logins: newLogins(), Scans: newTurnstile(),
-		vhosts: map[string]*VHost{}, users: map[string]*User{}, sessions: map[*Session]struct{}{},
+		store: store, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), Scans: newTurnstile(),
+		vhosts: map[string]*VHost{}, users: map[string]*auth.User{}, sessions: map[*Session]struct{}{},
 	}
+	b.Auth = auth.New(auth.Options{FindUser: b.userOrNil, Logger: b.logger, MaxHashes: max(1, Cores()/2)})
 	b.running, b.stop = context.WithCancel(context.Background())
 	wasSetUp, err := b.load()
 	if err == nil && len(b.users) == 0 && (!wasSetUp || options.DefaultUser != "") {
@@ -109,19 +112,19 @@ func Open(store *stream.Store, options Options) (*Broker, error) {
 }
 
 func (b *Broker) setUp(options Options) error {
-	name := cmp.Or(options.DefaultUser, guest)
-	password, err := b.HashPassword(cmp.Or(options.DefaultPassword, guest))
+	name := cmp.Or(options.DefaultUser, auth.Guest)
+	password, err := b.Auth.HashPassword(cmp.Or(options.DefaultPassword, auth.Guest))
 	if err != nil {
 		return err
 	}
-	everything, err := NewPermission(".*", ".*", ".*")
+	everything, err := auth.NewPermission(".*", ".*", ".*")
 	if err != nil {
 		return err
 	}
 	return b.change(&b.mu, func(c *change) error {
 		c.save(recordSetUp, nil)
 		b.ensureVHost(c, DefaultVHost)
-		b.putUser(c, &User{Name: name, Password: password, Tags: []string{Administrator}, Permissions: map[string]*Permission{DefaultVHost: everything}})
+		b.putUser(c, &auth.User{Name: name, Password: password, Tags: []string{auth.Administrator}, Permissions: map[string]*auth.Permission{DefaultVHost: everything}})
 		return nil
 	})
 }

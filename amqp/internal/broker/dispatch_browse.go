@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/filter"
 	"github.com/runnel/runnel/stream"
@@ -36,7 +37,7 @@ type Found struct {
 
 // Stream finds a stream that the session may read.
 func (s *Session) Stream(name string) (*Queue, error) {
-	q, err := s.queue(Read, name)
+	q, err := s.queue(auth.Read, name)
 	if err == nil && !q.IsStream() {
 		return nil, refusal.NotFound.Errorf("%s is not a stream", q.label())
 	}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -135,7 +136,7 @@ func (o *ConsumerOptions) memberLimit() int64 {
 // Consume starts a consumer.
 func (s *Session) Consume(options *ConsumerOptions) (Consumer, error) {
 	options.Session = s
-	q, err := s.queue(Read, options.Queue)
+	q, err := s.queue(auth.Read, options.Queue)
 	if err != nil {
 		return nil, err
 	}

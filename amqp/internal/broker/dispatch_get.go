@@ -2,6 +2,7 @@ package broker
 
 import (
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/stream"
 )
@@ -9,7 +10,7 @@ import (
 // Get takes the first message of an ordinary queue, and returns a consumer that
 // delivers just that one, or nil. Cancel it after its Deliver.
 func (s *Session) Get(name string, noAck bool) (_ Consumer, remaining int64, err error) {
-	q, err := s.queue(Read, name)
+	q, err := s.queue(auth.Read, name)
 	switch {
 	case err != nil:
 		return nil, 0, err

@@ -7,6 +7,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -47,7 +48,7 @@ func (f *fixture) start() {
 	amqptest.Check(f.t, amqptest.Seed(f.store))
 	f.broker, err = broker.Open(f.store, broker.Options{})
 	amqptest.Check(f.t, err)
-	f.session, err = f.broker.Open("guest", "/", nil)
+	f.session, err = f.broker.Open(&auth.User{Name: auth.Guest}, "/", nil)
 	amqptest.Check(f.t, err)
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -27,7 +28,7 @@ func TestDefinitionsAreLimitedByCountAndBySize(t *testing.T) {
 	b, err := Open(store, Options{})
 	succeed(err)
 	defer b.Stop()
-	s, err := b.Open(guest, DefaultVHost, nil)
+	s, err := b.Open(&auth.User{Name: auth.Guest}, DefaultVHost, nil)
 	succeed(err)
 	v := s.vhost
 	_, err = s.DeclareQueue(QueueDefinition{Name: "s", Durable: true, Arguments: wire.Table{"x-queue-type": "stream"}})

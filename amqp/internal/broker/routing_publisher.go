@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/filter"
@@ -61,7 +62,7 @@ type Publisher struct {
 
 	// allowed is the last exchange that allowedUser was found to have the right to write to.
 	allowed     *Exchange
-	allowedUser *User
+	allowedUser *auth.User
 
 	// overflowed are the queues that have dead-lettered what became of one refused message.
 	overflowed []*Queue
@@ -86,7 +87,7 @@ func (p *Publisher) Check(m *Message) (err error) {
 	}
 	m.directions, m.checked = argument.Directions{}, true
 	properties := m.Envelope.Properties()
-	if user := p.allowedUser; properties.Has(wire.UserID) && string(properties.Get(wire.UserID)) != user.Name && !user.HasTag(Impersonator) {
+	if user := p.allowedUser; properties.Has(wire.UserID) && string(properties.Get(wire.UserID)) != user.Name && !user.HasTag(auth.Impersonator) {
 		return refusal.Invalid.Errorf("user_id property set to '%.64s' but authenticated user was '%s'", properties.Get(wire.UserID), user.Name)
 	}
 	if _, err := argument.Expiration(properties); err != nil || !properties.Has(wire.HeadersTable) {
@@ -104,7 +105,7 @@ func (p *Publisher) writableExchange(name []byte) (*Exchange, error) {
 	if e != nil && e == p.allowed && user == p.allowedUser {
 		return e, nil
 	}
-	switch err := p.session.require(Write, exchangeKind, string(name)); {
+	switch err := p.session.require(auth.Write, exchangeKind, string(name)); {
 	case err != nil:
 		return nil, err
 	case e == nil:

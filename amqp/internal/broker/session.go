@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -45,22 +46,22 @@ type Session struct {
 	vhost  *VHost
 	peer   Peer
 	// user is replaced whenever the user changes.
-	user atomic.Pointer[User]
+	user atomic.Pointer[auth.User]
 	// owned are its exclusive queues, guarded by VHost.mu.
 	owned map[*Queue]struct{}
 }
 
-// Open starts a session. One with a peer is listed, follows changes to its user
-// and must be closed; one without is for a single request.
-func (b *Broker) Open(userName, vhostName string, peer Peer) (*Session, error) {
+// Open starts a session for a user who has logged in. One with a peer is listed, follows
+// changes to its user and must be closed; one without is for a single request.
+func (b *Broker) Open(loggedIn *auth.User, vhostName string, peer Peer) (*Session, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	user, v := b.users[userName], b.vhosts[vhostName]
+	user, v := b.users[loggedIn.Name], b.vhosts[vhostName]
 	if v == nil {
 		return nil, refusal.NotAllowed.Errorf("vhost '%s' not found", vhostName)
 	}
-	if user == nil || user.Permissions[vhostName] == nil {
-		return nil, refusal.NotAllowed.Errorf("access to vhost '%s' refused for user '%s'", vhostName, userName)
+	if user == nil || !user.MayOpen(vhostName) {
+		return nil, refusal.NotAllowed.Errorf("access to vhost '%s' refused for user '%s'", vhostName, loggedIn.Name)
 	}
 	s := &Session{broker: b, vhost: v, peer: peer}
 	s.user.Store(user)
@@ -88,7 +89,7 @@ func (s *Session) Close() error {
 }
 
 // User is the session's user as it is now.
-func (s *Session) User() *User { return s.user.Load() }
+func (s *Session) User() *auth.User { return s.user.Load() }
 
 // VHost is the session's vhost.
 func (s *Session) VHost() *VHost { return s.vhost }
@@ -119,12 +120,12 @@ func (b *Broker) evict(reason string, chosen func(*Session) bool) {
 }
 
 // require refuses unless the user has the right to a queue or an exchange.
-func (s *Session) require(right Right, kind, name string) error {
+func (s *Session) require(right auth.Right, kind, name string) error {
 	if kind == exchangeKind && name == "" {
 		name = "amq.default"
 	}
 	user := s.User()
-	if user.Permissions[s.vhost.name].Allows(right, name) {
+	if user.Allows(s.vhost.name, right, name) {
 		return nil
 	}
 	return refusal.Forbidden.Errorf("%s access to %s refused for user '%s'", right, s.vhost.label(kind, name), user.Name)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/route"
 	"github.com/runnel/runnel/amqp/internal/wire"
@@ -121,7 +122,7 @@ func (s *Session) Unbind(definition BindingDefinition) error {
 }
 
 func (s *Session) changeBinding(d BindingDefinition, build func(*change) error) error {
-	if err := cmp.Or(d.check(), s.require(Write, d.destinationKind(), d.Destination), s.require(Read, exchangeKind, d.Source)); err != nil {
+	if err := cmp.Or(d.check(), s.require(auth.Write, d.destinationKind(), d.Destination), s.require(auth.Read, exchangeKind, d.Source)); err != nil {
 		return err
 	}
 	return s.vhost.change(build)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
 
@@ -12,7 +13,7 @@ import (
 type Definitions struct {
 	VHosts []VHostDefinition
 	// Users give a password and tags. Permissions that a user already has are kept.
-	Users  []User
+	Users  []auth.User
 	Grants []Grant
 	// Topologies are by vhost, which must exist or be among VHosts.
 	Topologies map[string]*Topology
@@ -21,7 +22,7 @@ type Definitions struct {
 // Grant is a user's permission in a vhost.
 type Grant struct {
 	User, VHost string
-	Permission  *Permission
+	Permission  *auth.Permission
 }
 
 // Topology is what one vhost is to have.
@@ -159,7 +160,7 @@ func (b *Broker) define(c *change, d Definitions, plans map[string]plan) {
 		b.putUser(c, &user)
 	}
 	for _, grant := range d.Grants {
-		b.putUser(c, b.users[grant.User].withPermission(grant.VHost, grant.Permission))
+		b.putUser(c, b.users[grant.User].WithPermission(grant.VHost, grant.Permission))
 	}
 	for name, steps := range plans {
 		for _, step := range steps {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/route"
 	"github.com/runnel/runnel/amqp/internal/wire"
@@ -103,8 +104,8 @@ func (s *Session) InspectExchange(name string) error {
 func (s *Session) DeclareExchange(definition ExchangeDefinition) (created bool, err error) {
 	v := s.vhost
 	settings, _, invalid := argument.ParseExchange(definition.Type, definition.Arguments)
-	if err = s.require(Configure, exchangeKind, definition.Name); err == nil && invalid == nil && settings.Alternate != nil {
-		err = cmp.Or(s.require(Read, exchangeKind, definition.Name), s.require(Write, exchangeKind, *settings.Alternate))
+	if err = s.require(auth.Configure, exchangeKind, definition.Name); err == nil && invalid == nil && settings.Alternate != nil {
+		err = cmp.Or(s.require(auth.Read, exchangeKind, definition.Name), s.require(auth.Write, exchangeKind, *settings.Alternate))
 	}
 	if err != nil {
 		return false, err
@@ -201,7 +202,7 @@ func (s *Session) DeleteExchange(name string, ifUnused bool) error {
 	case strings.HasPrefix(name, reservedPrefix):
 		return refusal.Forbidden.Errorf("deletion of system %s not allowed", v.label(exchangeKind, name))
 	}
-	if err := s.require(Configure, exchangeKind, name); err != nil {
+	if err := s.require(auth.Configure, exchangeKind, name); err != nil {
 		return err
 	}
 	return v.change(func(c *change) error {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/pattern"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -23,7 +24,7 @@ type PolicyDefinition struct {
 // the matching one of highest priority applies. It is immutable.
 type Policy struct {
 	PolicyDefinition
-	pattern  pattern
+	pattern  pattern.Pattern
 	settings argument.Policy
 }
 
@@ -40,7 +41,8 @@ func NewPolicy(definition PolicyDefinition) (_ *Policy, err error) {
 	if p.ApplyTo = cmp.Or(p.ApplyTo, "all"); !slices.Contains(policyScopes, p.ApplyTo) {
 		return nil, refusal.Invalid.Errorf("invalid apply-to '%s': use one of %s", p.ApplyTo, strings.Join(policyScopes, ", "))
 	}
-	if p.pattern, err = compilePattern(p.Pattern); err != nil {
+	p.pattern, err = pattern.Compile(p.Pattern)
+	if err != nil {
 		return nil, refusal.Invalid.Errorf("invalid pattern: %v", err)
 	}
 	p.settings, err = argument.ParsePolicy(p.Definition)
@@ -59,7 +61,7 @@ func (p *Policy) Unknown() []string { return p.settings.Unknown() }
 func (v *VHost) policyFor(scope, name string) *Policy {
 	for _, p := range v.policies {
 		covered := p.ApplyTo == "all" || p.ApplyTo == scope || p.ApplyTo == "queues" && scope != exchangesScope
-		if covered && p.pattern.matches(name) {
+		if covered && p.pattern.Matches(name) {
 			return p
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -98,7 +99,7 @@ func (v *VHost) findQueue(name string) (*Queue, error) {
 }
 
 // queue finds a queue that the session may use with that right.
-func (s *Session) queue(right Right, name string) (*Queue, error) {
+func (s *Session) queue(right auth.Right, name string) (*Queue, error) {
 	if err := s.require(right, queueKind, name); err != nil {
 		return nil, err
 	}
@@ -164,7 +165,7 @@ func (q *Queue) Consumers() []*ConsumerOptions {
 
 // Purge drops all that waits in an ordinary queue, and returns how many that was.
 func (s *Session) Purge(name string) (purged int64, err error) {
-	q, err := s.queue(Read, name)
+	q, err := s.queue(auth.Read, name)
 	if err != nil {
 		return 0, err
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -82,9 +83,9 @@ func (s *Session) DeclareQueue(d QueueDefinition) (Declared, error) {
 }
 
 func (s *Session) requireToDeclare(d QueueDefinition) error {
-	err := s.require(Configure, queueKind, d.Name)
+	err := s.require(auth.Configure, queueKind, d.Name)
 	if exchange, ok := argument.Text(d.Arguments["x-dead-letter-exchange"]); ok {
-		return cmp.Or(err, s.require(Read, queueKind, d.Name), s.require(Write, exchangeKind, exchange))
+		return cmp.Or(err, s.require(auth.Read, queueKind, d.Name), s.require(auth.Write, exchangeKind, exchange))
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/stream"
 )
@@ -15,7 +16,7 @@ type Conditions struct{ IfUnused, IfEmpty bool }
 
 // DeleteQueue deletes a queue or a stream, if it exists, and returns how many messages it held.
 func (s *Session) DeleteQueue(name string, conditions Conditions) (messages int64, err error) {
-	q, err := s.queue(Configure, name)
+	q, err := s.queue(auth.Configure, name)
 	if err != nil && refusal.KindOf(err) != refusal.NotFound {
 		return 0, err
 	}

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 
 	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -42,14 +43,14 @@ func TestMessagesOutliveTheirDefinition(t *testing.T) {
 			f.restart()
 
 			const vhost = "runnel.recovered"
-			if _, err := f.broker.Open("guest", vhost, nil); err == nil {
+			if _, err := f.broker.Open(&auth.User{Name: auth.Guest}, vhost, nil); err == nil {
 				t.Fatal("it is open to a user who has no permission for it")
 			}
-			everything, err := broker.NewPermission(".*", ".*", ".*")
+			everything, err := auth.NewPermission(".*", ".*", ".*")
 			amqptest.Check(t, err)
 			_, err = f.broker.SetPermission("guest", vhost, everything)
 			amqptest.Check(t, err)
-			f.session, err = f.broker.Open("guest", vhost, nil)
+			f.session, err = f.broker.Open(&auth.User{Name: auth.Guest}, vhost, nil)
 			amqptest.Check(t, err)
 			var arguments wire.Table
 			if queueType == "stream" {

@@ -150,7 +150,7 @@ func (b *Broker) DeleteVHost(name string) error {
 		c.forget(recordVHost, name)
 		for _, user := range b.users {
 			if user.Permissions[name] != nil {
-				b.putUser(c, user.withPermission(name, nil))
+				b.putUser(c, user.WithPermission(name, nil))
 			}
 		}
 		b.evict("vhost '"+name+"' is deleted", func(s *Session) bool { return s.vhost == v })

@@ -5,56 +5,32 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
-// The tags that mean something.
-const (
-	Administrator = "administrator"
-	Monitoring    = "monitoring"
-	PolicyMaker   = "policymaker"
-	Management    = "management"
-	// Impersonator may publish under another's user_id.
-	Impersonator = "impersonator"
-)
-
-// guest may log in only from loopback.
-const guest = "guest"
-
-// User is immutable: a change replaces it.
-type User struct {
-	Name string
-	// Password is nil for a user who cannot log in.
-	Password *Password
-	Tags     []string
-	// Permissions are by vhost.
-	Permissions map[string]*Permission
-}
-
-// HasTag reports whether the user has any of the tags.
-func (u *User) HasTag(tags ...string) bool {
-	return slices.ContainsFunc(tags, func(tag string) bool { return slices.Contains(u.Tags, tag) })
-}
-
-// LoopbackOnly reports whether the user may log in only from this machine.
-func (u *User) LoopbackOnly() bool { return u.Name == guest }
-
 // Users returns all users, by name.
-func (b *Broker) Users() []*User {
+func (b *Broker) Users() []*auth.User {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(b.users), func(x, y *User) int { return cmp.Compare(x.Name, y.Name) })
+	return slices.SortedFunc(maps.Values(b.users), func(x, y *auth.User) int { return cmp.Compare(x.Name, y.Name) })
 }
 
 // User finds a user.
-func (b *Broker) User(name string) (*User, error) {
+func (b *Broker) User(name string) (*auth.User, error) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return b.findUser(name)
 }
 
-func (b *Broker) findUser(name string) (*User, error) {
+func (b *Broker) userOrNil(name string) *auth.User {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.users[name]
+}
+
+func (b *Broker) findUser(name string) (*auth.User, error) {
 	if user := b.users[name]; user != nil {
 		return user, nil
 	}
@@ -63,13 +39,14 @@ func (b *Broker) findUser(name string) (*User, error) {
 
 // PutUser makes a user, or changes one. Edit is given a copy, which is empty
 // but for its name if the user is new; it may set Password and Tags.
-func (b *Broker) PutUser(name string, edit func(user *User, created bool) error) (created bool, err error) {
+func (b *Broker) PutUser(name string, edit func(user *auth.User, created bool) error) (created bool, err error) {
 	if err := checkName("user", name); err != nil {
 		return false, err
 	}
 	err = b.change(&b.mu, func(c *change) error {
-		user := User{Name: name}
-		if created = b.users[name] == nil; !created {
+		user := auth.User{Name: name}
+		created = b.users[name] == nil
+		if !created {
 			user = *b.users[name]
 		}
 		if err := edit(&user, created); err != nil {
@@ -87,7 +64,7 @@ func (b *Broker) DeleteUser(name string) error {
 		if _, err := b.findUser(name); err != nil {
 			return err
 		}
-		b.putUser(c, &User{Name: name}) // so that nothing more is allowed while they close
+		b.putUser(c, &auth.User{Name: name}) // so that nothing more is allowed while they close
 		delete(b.users, name)
 		c.forget(recordUser, name)
 		b.evict("user '"+name+"' is deleted", func(s *Session) bool { return s.User().Name == name })
@@ -95,7 +72,25 @@ func (b *Broker) DeleteUser(name string) error {
 	})
 }
 
-func (b *Broker) putUser(c *change, user *User) {
+// SetPermission gives a user rights in a vhost, or with nil takes them away.
+// Open connections are held to it from their next operation.
+func (b *Broker) SetPermission(userName, vhostName string, permission *auth.Permission) (created bool, err error) {
+	err = b.change(&b.mu, func(c *change) error {
+		user, err := b.findUser(userName)
+		if _, missing := b.findVHost(vhostName); err != nil || missing != nil {
+			return cmp.Or(err, missing)
+		}
+		created = user.Permissions[vhostName] == nil
+		if created && permission == nil {
+			return refusal.NotFound.Errorf("user '%s' has no permissions in vhost '%s'", userName, vhostName)
+		}
+		b.putUser(c, user.WithPermission(vhostName, permission))
+		return nil
+	})
+	return created, err
+}
+
+func (b *Broker) putUser(c *change, user *auth.User) {
 	b.users[user.Name] = user
 	for s := range b.sessions {
 		if s.User().Name == user.Name {
@@ -104,7 +99,7 @@ func (b *Broker) putUser(c *change, user *User) {
 	}
 	permissions := wire.Table{}
 	for vhost, p := range user.Permissions {
-		permissions[vhost] = toArray([]string{p.Pattern(Configure), p.Pattern(Write), p.Pattern(Read)})
+		permissions[vhost] = toArray([]string{p.Pattern(auth.Configure), p.Pattern(auth.Write), p.Pattern(auth.Read)})
 	}
 	fields := wire.Table{"name": user.Name, "tags": toArray(user.Tags), "permissions": permissions}
 	if user.Password != nil {
@@ -114,15 +109,16 @@ func (b *Broker) putUser(c *change, user *User) {
 }
 
 func (b *Broker) loadUser(r record) (err error) {
-	user := &User{Name: field[string](r, "name"), Tags: arrayField[string](r, "tags"), Permissions: map[string]*Permission{}}
+	user := &auth.User{Name: field[string](r, "name"), Tags: arrayField[string](r, "tags"), Permissions: map[string]*auth.Permission{}}
 	if hash := field[[]byte](r, "hash"); hash != nil {
-		user.Password = &Password{Algorithm: Algorithm(field[string](r, "algorithm")), Hash: hash}
+		user.Password = &auth.Password{Algorithm: auth.Algorithm(field[string](r, "algorithm")), Hash: hash}
 	}
 	permissions := record(field[wire.Table](r, "permissions"))
 	for vhost := range permissions {
 		var patterns [3]string
 		copy(patterns[:], arrayField[string](permissions, vhost))
-		if user.Permissions[vhost], err = NewPermission(patterns[Configure], patterns[Write], patterns[Read]); err != nil {
+		user.Permissions[vhost], err = auth.NewPermission(patterns[auth.Configure], patterns[auth.Write], patterns[auth.Read])
+		if err != nil {
 			return err
 		}
 	}

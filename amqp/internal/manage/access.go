@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
@@ -20,15 +21,15 @@ type audience struct {
 
 var (
 	anyone         = audience{public: true}
-	managers       = audience{tags: []string{broker.Management, broker.PolicyMaker, broker.Monitoring, broker.Administrator}}
-	policyMakers   = audience{tags: []string{broker.PolicyMaker, broker.Administrator}}
-	monitors       = audience{tags: []string{broker.Monitoring, broker.Administrator}}
-	administrators = audience{tags: []string{broker.Administrator}}
+	managers       = audience{tags: []string{auth.Management, auth.PolicyMaker, auth.Monitoring, auth.Administrator}}
+	policyMakers   = audience{tags: []string{auth.PolicyMaker, auth.Administrator}}
+	monitors       = audience{tags: []string{auth.Monitoring, auth.Administrator}}
+	administrators = audience{tags: []string{auth.Administrator}}
 )
 
-func (a audience) includes(user *broker.User) bool { return user.HasTag(a.tags...) }
+func (a audience) includes(user *auth.User) bool { return user.HasTag(a.tags...) }
 
-func (a audience) admit(user *broker.User) error {
+func (a audience) admit(user *auth.User) error {
 	if a.includes(user) {
 		return nil
 	}
@@ -48,7 +49,8 @@ func (r *request) login() (err error) {
 	if !given {
 		return loginRefused("log in with basic authentication")
 	}
-	if r.user, err = r.Broker.Login(r.Context(), name, password, r.RemoteAddr); err != nil {
+	r.user, err = r.Broker.Auth.Login(r.Context(), auth.Credentials{Name: name, Password: password, Remote: r.RemoteAddr})
+	if err != nil {
 		return loginRefused(err.Error())
 	}
 	// Any site can point its own name at 127.0.0.1, and knows guest's password.
@@ -74,7 +76,7 @@ func namesNoOtherSite(hostAndPort string) bool {
 
 // sees reports whether the user may list what is in a vhost.
 func (r *request) sees(v *broker.VHost) bool {
-	return administrators.includes(r.user) || r.user.Permissions[v.Name()] != nil
+	return administrators.includes(r.user) || r.user.MayOpen(v.Name())
 }
 
 // vhost returns the vhost in the path, if the user sees it.
@@ -113,5 +115,5 @@ func (r *request) session() (*broker.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.Broker.Open(r.user.Name, v.Name(), nil)
+	return r.Broker.Open(r.user, v.Name(), nil)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 )
 
@@ -76,7 +77,7 @@ func (r *request) exportDefinitions() error {
 	users := r.Broker.Users()
 	d.Permissions, d.NeedNewPassword = describePermissions(users...), []string{}
 	for _, user := range users {
-		if d.Users = append(d.Users, describeUser(user)); user.Password != nil && user.Password.Algorithm == broker.Bcrypt {
+		if d.Users = append(d.Users, describeUser(user)); user.Password != nil && user.Password.Algorithm == auth.Bcrypt {
 			d.NeedNewPassword = append(d.NeedNewPassword, user.Name)
 		}
 	}

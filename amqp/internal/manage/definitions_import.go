@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
@@ -99,7 +100,7 @@ func (i *importer) readAccess(file *definitions, b *broker.Broker) error {
 		if err != nil {
 			return fmt.Errorf("user '%s': %w", user.Name, err)
 		}
-		if i.parsed.Users = append(i.parsed.Users, broker.User{Name: user.Name, Password: password, Tags: user.Tags}); len(user.Limits) > 0 {
+		if i.parsed.Users = append(i.parsed.Users, auth.User{Name: user.Name, Password: password, Tags: user.Tags}); len(user.Limits) > 0 {
 			i.ignore("the limits of user '%s'", user.Name)
 		}
 	}

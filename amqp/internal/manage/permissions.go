@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
 
@@ -16,22 +16,22 @@ type permissionView struct {
 	Read      *string `json:"read"`
 }
 
-func describePermissions(users ...*broker.User) []permissionView {
+func describePermissions(users ...*auth.User) []permissionView {
 	views := []permissionView{}
 	for _, user := range users {
 		for _, vhost := range slices.Sorted(maps.Keys(user.Permissions)) {
 			p := user.Permissions[vhost]
-			views = append(views, permissionView{user.Name, vhost, new(p.Pattern(broker.Configure)), new(p.Pattern(broker.Write)), new(p.Pattern(broker.Read))})
+			views = append(views, permissionView{user.Name, vhost, new(p.Pattern(auth.Configure)), new(p.Pattern(auth.Write)), new(p.Pattern(auth.Read))})
 		}
 	}
 	return views
 }
 
-func (p permissionView) parse() (*broker.Permission, error) {
+func (p permissionView) parse() (*auth.Permission, error) {
 	if p.Configure == nil || p.Write == nil || p.Read == nil {
 		return nil, refusal.Invalid.Errorf(`give all three patterns, as in {"configure": "", "write": "^orders$", "read": ".*"}`)
 	}
-	return broker.NewPermission(*p.Configure, *p.Write, *p.Read)
+	return auth.NewPermission(*p.Configure, *p.Write, *p.Read)
 }
 
 // permissions returns those of the user and in the vhost that the path names.
@@ -42,7 +42,7 @@ func (r *request) permissions() ([]permissionView, error) {
 		if err != nil {
 			return nil, err
 		}
-		users = []*broker.User{user}
+		users = []*auth.User{user}
 	}
 	_, err := r.vhosts()
 	vhost, named := r.path["vhost"]

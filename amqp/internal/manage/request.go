@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
 
@@ -24,7 +24,7 @@ const (
 type request struct {
 	*server
 	*http.Request
-	user *broker.User
+	user *auth.User
 	// path holds the route's wildcards.
 	path     map[string]string
 	query    url.Values

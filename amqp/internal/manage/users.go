@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"slices"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
@@ -12,26 +13,26 @@ import (
 type userView struct {
 	Name string `json:"name"`
 	// Password is only ever received.
-	Password  *string          `json:"password,omitempty"`
-	Hash      *string          `json:"password_hash"`
-	Algorithm broker.Algorithm `json:"hashing_algorithm"`
-	Tags      words            `json:"tags"`
-	Limits    table            `json:"limits"`
+	Password  *string        `json:"password,omitempty"`
+	Hash      *string        `json:"password_hash"`
+	Algorithm auth.Algorithm `json:"hashing_algorithm"`
+	Tags      words          `json:"tags"`
+	Limits    table          `json:"limits"`
 }
 
-func describeUser(user *broker.User) userView {
-	password := cmp.Or(user.Password, &broker.Password{Algorithm: broker.RabbitSHA256})
+func describeUser(user *auth.User) userView {
+	password := cmp.Or(user.Password, &auth.Password{Algorithm: auth.RabbitSHA256})
 	return userView{Name: user.Name, Hash: new(base64.StdEncoding.EncodeToString(password.Hash)), Algorithm: password.Algorithm, Tags: user.Tags}
 }
 
 // password returns nil for an empty one, with which nobody can log in.
-func (u userView) password(b *broker.Broker) (*broker.Password, error) {
+func (u userView) password(b *broker.Broker) (*auth.Password, error) {
 	text, encoded := *cmp.Or(u.Password, new("")), *cmp.Or(u.Hash, new(""))
 	switch {
 	case text != "" && encoded != "":
 		return nil, refusal.Invalid.Errorf("give a password or a password_hash, not both")
 	case text != "":
-		return b.HashPassword(text)
+		return b.Auth.HashPassword(text)
 	case encoded == "":
 		return nil, nil
 	}
@@ -39,18 +40,18 @@ func (u userView) password(b *broker.Broker) (*broker.Password, error) {
 	if err != nil {
 		return nil, refusal.Invalid.Errorf("invalid password_hash: %v", err)
 	}
-	return broker.ImportPassword(cmp.Or(u.Algorithm, broker.RabbitSHA256), hash)
+	return auth.ImportPassword(u.Algorithm, hash)
 }
 
-func (r *request) answerUsers(users []*broker.User) error {
-	name := func(user *broker.User) string { return user.Name }
-	return listing[*broker.User, userView]{items: users, name: name, describe: describeUser}.answer(r)
+func (r *request) answerUsers(users []*auth.User) error {
+	name := func(user *auth.User) string { return user.Name }
+	return listing[*auth.User, userView]{items: users, name: name, describe: describeUser}.answer(r)
 }
 
 func (r *request) listUsers() error { return r.answerUsers(r.Broker.Users()) }
 
 func (r *request) listUsersWithoutPermissions() error {
-	return r.answerUsers(slices.DeleteFunc(r.Broker.Users(), func(user *broker.User) bool { return len(user.Permissions) > 0 }))
+	return r.answerUsers(slices.DeleteFunc(r.Broker.Users(), func(user *auth.User) bool { return len(user.Permissions) > 0 }))
 }
 
 func (r *request) getUser() error {
@@ -79,7 +80,7 @@ func (r *request) putUser() error {
 	if err != nil {
 		return err
 	}
-	return r.changed(r.Broker.PutUser(r.path["user"], func(user *broker.User, _ bool) error {
+	return r.changed(r.Broker.PutUser(r.path["user"], func(user *auth.User, _ bool) error {
 		if body.Password != nil || body.Hash != nil {
 			user.Password = password
 		}

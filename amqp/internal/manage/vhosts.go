@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 )
 
@@ -84,7 +85,7 @@ func (r *request) putVHost() error {
 		return err
 	}
 	body.Name = r.path["vhost"]
-	everything, err := broker.NewPermission(".*", ".*", ".*")
+	everything, err := auth.NewPermission(".*", ".*", ".*")
 	if err != nil {
 		return err
 	}

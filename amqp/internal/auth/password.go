@@ -1,4 +1,4 @@
-package broker
+package auth
 
 import (
 	"crypto/md5"
@@ -47,24 +47,48 @@ type Password struct {
 }
 
 // HashPassword hashes a new password.
-func (b *Broker) HashPassword(text string) (*Password, error) {
+func (a *Authenticator) HashPassword(text string) (*Password, error) {
 	hashed, err := bcrypt.GenerateFromPassword(bcryptInput(text), bcrypt.DefaultCost)
 	password := &Password{Algorithm: Bcrypt, Hash: hashed}
-	password.verified.Store(b.logins.fingerprint(text))
+	password.verified.Store(a.passwords.fingerprint(text))
 	return password, err
 }
 
-// ImportPassword checks the form of a hash that was made elsewhere.
+// ImportPassword checks the form of a hash that was made elsewhere. With no
+// algorithm it goes by the hash's length: RabbitMQ named none before 3.6, when
+// it used MD5, and its API takes a hash without one as SHA-256.
 func ImportPassword(algorithm Algorithm, hashed []byte) (*Password, error) {
-	digest := rabbitDigests[algorithm]
-	if digest == nil && algorithm != Bcrypt {
+	if algorithm == "" || algorithm == "undefined" {
+		algorithm = algorithmOf(hashed)
+	}
+	var wellFormed bool
+	switch digest := rabbitDigests[algorithm]; {
+	case digest != nil:
+		wellFormed = len(hashed) == rabbitSaltBytes+digest().Size()
+	case algorithm == Bcrypt:
+		cost, err := bcrypt.Cost(hashed)
+		wellFormed = err == nil && cost <= maxBcryptCost
+	default:
 		return nil, refusal.Invalid.Errorf("unknown hashing algorithm '%s'; use %s or %s", algorithm, Bcrypt, RabbitSHA256)
 	}
-	cost, err := bcrypt.Cost(hashed)
-	if digest == nil && (err != nil || cost > maxBcryptCost) || digest != nil && len(hashed) != rabbitSaltBytes+digest().Size() {
+	if !wellFormed {
 		return nil, refusal.Invalid.Errorf("the password hash is not one that %s makes", algorithm)
 	}
 	return &Password{Algorithm: algorithm, Hash: hashed}, nil
+}
+
+func algorithmOf(hashed []byte) Algorithm {
+	for algorithm, digest := range rabbitDigests {
+		if len(hashed) == rabbitSaltBytes+digest().Size() {
+			return algorithm
+		}
+	}
+	return RabbitSHA256
+}
+
+// knows reports whether an offered password can be judged without hashing it.
+func (p *Password) knows(offered *fingerprint) bool {
+	return p.verified.Load() != nil || p.refused.Load().equals(offered)
 }
 
 // bcryptInput digests a password that bcrypt would confuse with others: one too long, or with a NUL.
