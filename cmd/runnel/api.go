@@ -25,10 +25,16 @@ const maxRefusalBytes = 16 << 10
 type api struct {
 	ctx    context.Context
 	client *http.Client
-	// base has no login and no final slash.
-	base  *url.URL
+	// base is the address in use, and spares are those to try if it cannot be reached.
+	base   apiAddress
+	spares []apiAddress
+	vhost  string
+}
+
+type apiAddress struct {
+	// URL has no login and no final slash.
+	*url.URL
 	login *url.Userinfo
-	vhost string
 }
 
 // withAPI makes a command's action of a function that needs the HTTP address.
@@ -38,13 +44,11 @@ func withAPI(action func(*cli.Context, *api) error) cli.ActionFunc {
 		if err != nil {
 			return err
 		}
-		base, err := t.httpURL(c.String("http-url"))
+		addresses, err := t.apiAddresses(c.String("http-url"))
 		if err != nil {
 			return err
 		}
-		a := &api{ctx: c.Context, base: base, login: cmp.Or(base.User, url.UserPassword(t.uri.Username, t.uri.Password)), vhost: t.uri.Vhost}
-		base.User, base.RawQuery, base.Fragment = nil, "", ""
-		base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/api")
+		a := &api{ctx: c.Context, base: addresses[0], spares: addresses[1:], vhost: t.nodes[0].uri.Vhost}
 		a.client = &http.Client{
 			Transport: &http.Transport{
 				Proxy:               http.ProxyFromEnvironment,
@@ -59,18 +63,41 @@ func withAPI(action func(*cli.Context, *api) error) cli.ActionFunc {
 	}
 }
 
-// httpURL infers a missing HTTP address only from a standard AMQP port. With
-// any other, the standard HTTP port is likely to be another server's.
-func (t target) httpURL(given string) (*url.URL, error) {
-	switch {
-	case given != "":
-		return parseURL("http-url", given, "http", t.tls != nil || t.uri.Scheme == "amqps")
-	case t.uri.Scheme == "amqp" && t.uri.Port == 5672:
-		return &url.URL{Scheme: "http", Host: net.JoinHostPort(t.uri.Host, "15672")}, nil
-	case t.uri.Scheme == "amqps" && t.uri.Port == 5671:
-		return &url.URL{Scheme: "https", Host: net.JoinHostPort(t.uri.Host, "15671")}, nil
+func (t target) apiAddresses(given string) ([]apiAddress, error) {
+	urls, err := t.httpURLs(given)
+	if err != nil {
+		return nil, err
 	}
-	return nil, errors.New("this command uses the server's HTTP address: give it with --http-url or RUNNEL_HTTP_URL")
+	first := t.nodes[0].uri
+	var addresses []apiAddress
+	for _, base := range urls {
+		login := cmp.Or(base.User, url.UserPassword(first.Username, first.Password))
+		base.User, base.RawQuery, base.Fragment = nil, "", ""
+		base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/api")
+		addresses = append(addresses, apiAddress{base, login})
+	}
+	return addresses, nil
+}
+
+// httpURLs infers a missing HTTP address only from a standard AMQP port. With
+// any other, the standard HTTP port is likely to be another server's.
+func (t target) httpURLs(given string) ([]*url.URL, error) {
+	if given != "" {
+		return parseURLs("http-url", given, "http", t.tls != nil || t.nodes[0].uri.Scheme == "amqps")
+	}
+	var urls []*url.URL
+	for _, node := range t.nodes {
+		switch uri := node.uri; {
+		case uri.Scheme == "amqp" && uri.Port == 5672:
+			urls = append(urls, &url.URL{Scheme: "http", Host: net.JoinHostPort(uri.Host, "15672")})
+		case uri.Scheme == "amqps" && uri.Port == 5671:
+			urls = append(urls, &url.URL{Scheme: "https", Host: net.JoinHostPort(uri.Host, "15671")})
+		}
+	}
+	if len(urls) == 0 {
+		return nil, errors.New("this command uses the server's HTTP address: give it with --http-url or RUNNEL_HTTP_URL")
+	}
+	return urls, nil
 }
 
 // route is a path under /api, from segments that may hold any character.
@@ -99,18 +126,32 @@ func isNotFound(err error) bool {
 	return ok && refusal.status == http.StatusNotFound
 }
 
+// send moves on to the next address only if it could not connect, so no change is made twice.
+func (a *api) send(method, path string, body []byte) (*http.Response, error) {
+	for {
+		request, err := http.NewRequestWithContext(a.ctx, method, a.base.String()+path, bytes.NewReader(body))
+		if err != nil {
+			return nil, err
+		}
+		password, _ := a.base.login.Password()
+		request.SetBasicAuth(a.base.login.Username(), password)
+		request.Header.Set("Content-Type", "application/json")
+		response, err := a.client.Do(request)
+		if err == nil {
+			return response, nil
+		}
+		if failure, ok := errors.AsType[*net.OpError](err); !ok || failure.Op != "dial" || len(a.spares) == 0 {
+			return nil, cmp.Or(context.Cause(a.ctx), unreachable(a.base.String(), "http-url", err))
+		}
+		a.base, a.spares = a.spares[0], a.spares[1:]
+	}
+}
+
 // open makes a request, and returns the body of a successful answer.
 func (a *api) open(method, path string, body []byte) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(a.ctx, method, a.base.String()+path, bytes.NewReader(body))
+	response, err := a.send(method, path, body)
 	if err != nil {
 		return nil, err
-	}
-	password, _ := a.login.Password()
-	request.SetBasicAuth(a.login.Username(), password)
-	request.Header.Set("Content-Type", "application/json")
-	response, err := a.client.Do(request)
-	if err != nil {
-		return nil, cmp.Or(context.Cause(a.ctx), unreachable(a.base.String(), "http-url", err))
 	}
 	if response.StatusCode/100 == 2 {
 		return response.Body, nil
@@ -120,7 +161,7 @@ func (a *api) open(method, path string, body []byte) (io.ReadCloser, error) {
 	if json.NewDecoder(io.LimitReader(response.Body, maxRefusalBytes)).Decode(&refusal) != nil || refusal.Reason == "" {
 		refusal.Reason = fmt.Sprintf("%s answered %s: check --http-url", a.base, response.Status)
 	} else if response.StatusCode == http.StatusUnauthorized {
-		refusal.Reason = fmt.Sprintf("%s refused %q: %s", a.base, a.login.Username(), refusal.Reason)
+		refusal.Reason = fmt.Sprintf("%s refused %q: %s", a.base, a.base.login.Username(), refusal.Reason)
 	}
 	return nil, &apiError{response.StatusCode, refusal.Reason}
 }
@@ -129,7 +170,8 @@ func (a *api) open(method, path string, body []byte) (io.ReadCloser, error) {
 func (a *api) change(method, path string, fields map[string]any) (err error) {
 	var body []byte
 	if fields != nil {
-		if body, err = json.Marshal(fields); err != nil {
+		body, err = json.Marshal(fields)
+		if err != nil {
 			return err
 		}
 	}

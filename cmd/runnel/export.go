@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -26,7 +27,7 @@ func export(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	whole := len(arguments) == 0
+	whole := len(arguments) == 0 && !c.IsSet("limit")
 	arguments["x-stream-timestamps"] = true
 	if !c.IsSet("from") && !c.IsSet("last") {
 		arguments["x-stream-offset"] = "first"
@@ -39,7 +40,10 @@ func export(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	defer s.close()
+	defer func() { s.close() }()
+	if !s.isRunnel() {
+		return fmt.Errorf("export needs a Runnel server, and this one is %s, which cannot say where a stream ends; use tail --json --from first --limit N", s.product())
+	}
 	total, err := s.depth(name)
 	if err != nil {
 		return err
@@ -54,22 +58,25 @@ func export(c *cli.Context) error {
 
 	var first, last int64
 	format := func(delivery *amqp091.Delivery) ([]byte, error) {
-		if last, _ = delivery.Headers[record.OffsetHeader].(int64); bar.done == 0 {
+		last = offsetOf(delivery)
+		if bar.done == 0 {
 			first = last
 		}
 		bar.add(1)
 		return record.Encode(delivery)
 	}
-	err = writeFile(c, file, func(w io.Writer) error {
-		r := reading{stream: name, arguments: arguments, prefetch: countOf(c, "prefetch"), out: newOutput(w), format: format}
-		if err := r.run(c.Context, s); err != nil {
+	err = writeFile(c, file, func(w io.Writer) (err error) {
+		r := reading{stream: name, arguments: arguments, prefetch: countOf(c, "prefetch"), limit: countOf(c, "limit"), out: newOutput(w), format: format}
+		s, err = r.follow(c.Context, c, s)
+		if err != nil {
 			return err
 		}
 		// Deleting the stream cancels the consumer, just as reaching its end does.
-		_, err := s.depth(name)
+		_, err = s.depth(name)
 		return err
 	})
-	if bar.clear(); err != nil {
+	bar.clear()
+	if err != nil {
 		return err
 	}
 	if !isStandard(file) {

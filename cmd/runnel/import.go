@@ -35,26 +35,29 @@ func importMessages(c *cli.Context) error {
 	}
 	defer in.close()
 	i := importer{stream: c.Args().First(), dropSequences: c.Bool("drop-sequences"), dropUserID: c.Bool("drop-user-id")}
-	if i.publisher, err = openPublisher(c, i.stream); err != nil {
+	i.publisher, err = openPublisher(c, i.stream)
+	if err != nil {
 		return err
 	}
 	defer i.close()
 
 	total := int64(unknownTotal)
 	if in.size != unknownTotal {
-		if total, err = checkRecords(c, io.NewSectionReader(in, in.start, in.size)); err != nil {
+		total, err = checkRecords(c, io.NewSectionReader(in, in.start, in.size))
+		if err != nil {
 			return fmt.Errorf("%w (nothing was imported)", err)
 		}
 	}
 	bar := messageProgress(c, "importing", total)
-	err = i.run(c.Context, readLines(in), func(l line) error {
+	err = i.publishAll(c.Context, readLines(in), func(l line) error {
 		if l.blank() {
 			return nil
 		}
 		bar.add(1)
 		return i.importLine(l)
 	})
-	if bar.clear(); err != nil {
+	bar.clear()
+	if err != nil {
 		return err
 	}
 	note(c, "imported %s into %s", plural(i.confirmed, "message"), i.stream)
@@ -72,7 +75,7 @@ func checkRecords(c *cli.Context, file *io.SectionReader) (messages int64, err e
 	bar := byteProgress(c, "checking", file.Size())
 	defer bar.clear()
 	for l, err := range readLines(bar.counting(file)) {
-		if err = cmp.Or(err, context.Cause(c.Context)); err != nil {
+		if err := cmp.Or(err, context.Cause(c.Context)); err != nil {
 			return 0, err
 		}
 		if l.blank() {

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"crypto/rand"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -9,7 +11,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/runnel/runnel/amqp"
-
 	"github.com/runnel/runnel/cmd/runnel/internal/record"
 )
 
@@ -33,14 +34,14 @@ func publishCommand() *cli.Command {
 }
 
 func publish(c *cli.Context) error {
-	message := amqp091.Publishing{DeliveryMode: amqp091.Persistent, MessageId: c.String("id"), ContentType: c.String("content-type")}
-	var err error
-	if message.Headers, err = publishHeaders(c); err != nil {
+	headers, err := publishHeaders(c)
+	if err != nil {
 		return err
 	}
 	var delay time.Duration
 	if c.IsSet("delay") {
-		if delay, err = amqp.ParseInterval(c.String("delay")); err != nil {
+		delay, err = amqp.ParseInterval(c.String("delay"))
+		if err != nil {
 			return fmt.Errorf("--delay: %w", err)
 		}
 	}
@@ -51,12 +52,25 @@ func publish(c *cli.Context) error {
 		return err
 	}
 	defer p.close()
-	return p.run(c.Context, readLines(c.App.Reader), func(l line) error {
+	// The server refuses a sequence on a delayed message.
+	delayed := delay > 0 || headers["x-deliver-at"] != nil || headers["x-delay-level"] != nil
+	p.resends = p.clustered && p.isRunnel() && !delayed
+	numbered := p.resends && headers["x-stream-producer"] == nil && headers["x-stream-sequence"] == nil
+	producer := fmt.Sprintf("runnel.temporary.%d.%s", time.Now().Unix(), rand.Text()[:16])
+
+	message := amqp091.Publishing{DeliveryMode: amqp091.Persistent, MessageId: c.String("id"), ContentType: c.String("content-type"), Headers: headers}
+	return p.publishAll(c.Context, readLines(c.App.Reader), func(l line) error {
 		if l.blank() && !keepBlank {
 			return nil
 		}
-		if message.Body = l.text; delay > 0 {
+		message.Body = l.text
+		if delay > 0 {
 			message.Headers["x-deliver-at"] = time.Now().Add(delay).UnixMilli() + 1 // never early
+		}
+		if numbered {
+			message.Headers = maps.Clone(headers)
+			message.Headers["x-stream-producer"] = producer
+			message.Headers["x-stream-sequence"] = int64(l.number)
 		}
 		return p.send(l, "", name, message)
 	})
@@ -70,11 +84,13 @@ func publishHeaders(c *cli.Context) (amqp091.Table, error) {
 		if !found || name == "" {
 			return nil, fmt.Errorf("--header %q: use NAME=TEXT or NAME:=JSON", header)
 		}
-		if headers[name] = text; typed {
-			var err error
-			if headers[name], err = record.DecodeValue([]byte(text)); err != nil {
+		headers[name] = text
+		if typed {
+			value, err := record.DecodeValue([]byte(text))
+			if err != nil {
 				return nil, fmt.Errorf("--header %q: %w", header, err)
 			}
+			headers[name] = value
 		}
 	}
 	if values := textsOf(c, "filter-value"); len(values) > 0 {

@@ -3,58 +3,19 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
+	"maps"
 	"math"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/urfave/cli/v2"
+
+	"github.com/runnel/runnel/cmd/runnel/internal/record"
 )
 
-const (
-	// defaultPrefetch is enough to keep a local server busy.
-	defaultPrefetch = 1024
-	// lingerInterval is how long output waits for more, so that a backlog is
-	// written and acked in batches while a live message still shows at once.
-	lingerInterval = time.Millisecond
-)
-
-// selectionFlags choose the messages of a stream that tail and export read.
-func selectionFlags(defaultStart string) []cli.Flag {
-	return []cli.Flag{
-		&cli.StringFlag{Name: "from", DefaultText: defaultStart, Usage: "start at `PLACE`: first, last, next, an offset, a time, or an interval ago such as 1h"},
-		countFlag("last", "start at the `N`th newest matching message"),
-		&cli.StringFlag{Name: "until", Usage: "stop before `PLACE`: now, an offset, a time, or an interval ago"},
-		countFlag("limit", "stop after `N` messages"),
-		textsFlag("filter", "only messages with this filter `VALUE`"),
-		switchFlag("match-unfiltered", "also messages with no filter value"),
-		&cli.StringFlag{Name: "tags", Usage: "only messages with one of these `TAGS`, as in 'TagA || TagC'"},
-		&cli.StringFlag{Name: "sql", Usage: "only messages that meet a `CONDITION`, as in 'amount > 100'"},
-		&cli.GenericFlag{Name: "prefetch", Value: new(count(defaultPrefetch)), Usage: "hold at most `N` messages in memory"},
-	}
-}
-
-// selection turns those flags into the arguments of a consume.
-func selection(c *cli.Context) (amqp091.Table, error) {
-	if c.IsSet("from") && c.IsSet("last") {
-		return nil, errors.New("--from and --last both say where to start: give one")
-	}
-	arguments := amqp091.Table{}
-	set := func(flag, argument string, value any) {
-		if c.IsSet(flag) {
-			arguments[argument] = value
-		}
-	}
-	set("from", "x-stream-offset", position(c.String("from")))
-	set("last", "x-stream-last", countOf(c, "last"))
-	set("until", "x-stream-until", position(moment(c.String("until"))))
-	set("limit", "x-stream-limit", countOf(c, "limit"))
-	set("filter", "x-stream-filter", textsOf(c, "filter").field())
-	set("match-unfiltered", "x-stream-match-unfiltered", c.Bool("match-unfiltered"))
-	set("tags", "x-stream-filter-tags", c.String("tags"))
-	set("sql", "x-stream-filter-sql", c.String("sql"))
-	return arguments, nil
-}
+// lingerInterval is how long output waits for more, so that a backlog is
+// written and acked in batches while a live message still shows at once.
+const lingerInterval = time.Millisecond
 
 // reading copies a consumer's messages to an output, a line each.
 type reading struct {
@@ -65,21 +26,55 @@ type reading struct {
 	limit  int64
 	out    output
 	format func(*amqp091.Delivery) ([]byte, error)
+
+	written int64
+	// pinned is set once the arguments name offsets, and so mean the same to every leader.
+	pinned bool
+	seen   seenOffsets
 }
 
-// run returns nil when the server cancels the consumer or the limit is reached,
+// follow reads through the session, and in a cluster through those that replace it, with no gap or
+// repeat. It returns the last session, which the caller must close.
+func (r *reading) follow(ctx context.Context, c *cli.Context, s *session) (*session, error) {
+	if err := checkObeyed(s, r.arguments); err != nil {
+		return s, err
+	}
+	r.seen.ordered = r.arguments["x-stream-group"] == nil
+	for {
+		err := r.read(ctx, s)
+		if !s.clustered || !isLost(err) {
+			return s, err
+		}
+		s.close()
+		next, err := reopenSession(c, err)
+		if err != nil {
+			return s, err
+		}
+		s = next
+		r.seen.reconnected()
+	}
+}
+
+// read returns nil when the server cancels the consumer or the limit is reached,
 // and the context's cause when that ends. It acks only what has been written out.
-func (r reading) run(ctx context.Context, s *session) error {
+func (r *reading) read(ctx context.Context, s *session) error {
 	if err := s.Qos(int(min(r.prefetch, cmp.Or(r.limit, r.prefetch), math.MaxUint16)), 0, false); err != nil {
 		return s.explain(err)
 	}
-	deliveries, err := s.Consume(r.stream, "", false, false, false, false, r.arguments)
+	if err := r.pin(ctx, s); err != nil {
+		return err
+	}
+	arguments := maps.Clone(r.arguments)
+	if r.seen.ordered && r.written > 0 {
+		delete(arguments, "x-stream-last")
+		arguments["x-stream-offset"] = r.seen.next
+	}
+	deliveries, err := s.Consume(r.stream, "", false, false, false, false, arguments)
 	if err != nil {
 		return s.explain(err)
 	}
 
-	// Delivery tags count from 1, so these are counts too.
-	var buffered, acked uint64
+	var buffered, acked uint64 // delivery tags
 	var linger <-chan time.Time
 	settle := func() error {
 		if err := r.out.Flush(); err != nil || acked == buffered {
@@ -88,7 +83,7 @@ func (r reading) run(ctx context.Context, s *session) error {
 		acked, linger = buffered, nil
 		return s.explain(s.Ack(acked, true))
 	}
-	for r.limit == 0 || buffered < uint64(r.limit) {
+	for r.limit == 0 || r.written < r.limit {
 		select {
 		case delivery, open := <-deliveries:
 			if !open && s.IsClosed() {
@@ -97,12 +92,11 @@ func (r reading) run(ctx context.Context, s *session) error {
 			} else if !open {
 				return settle()
 			}
-			text, err := r.format(&delivery)
-			if err != nil {
+			if err := r.write(&delivery, s.clustered); err != nil {
 				return err
 			}
-			r.out.line(text)
-			if buffered = delivery.DeliveryTag; linger == nil {
+			buffered = delivery.DeliveryTag
+			if linger == nil {
 				linger = time.After(lingerInterval)
 			}
 		case <-linger:
@@ -114,4 +108,22 @@ func (r reading) run(ctx context.Context, s *session) error {
 		}
 	}
 	return settle()
+}
+
+func (r *reading) write(delivery *amqp091.Delivery, mayRepeat bool) error {
+	if mayRepeat && !r.seen.add(offsetOf(delivery)) {
+		return nil
+	}
+	text, err := r.format(delivery)
+	if err != nil {
+		return err
+	}
+	r.out.line(text)
+	r.written++
+	return nil
+}
+
+func offsetOf(delivery *amqp091.Delivery) int64 {
+	offset, _ := delivery.Headers[record.OffsetHeader].(int64)
+	return offset
 }

@@ -31,7 +31,7 @@ func tail(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	r := reading{stream: c.Args().First(), arguments: arguments, prefetch: countOf(c, "prefetch"), out: newOutput(c.App.Writer)}
+	r := reading{stream: c.Args().First(), arguments: arguments, prefetch: countOf(c, "prefetch"), limit: countOf(c, "limit"), out: newOutput(c.App.Writer)}
 	r.format = func(delivery *amqp091.Delivery) ([]byte, error) { return delivery.Body, nil }
 	if c.Bool("json") {
 		r.format, arguments["x-stream-timestamps"] = record.Encode, true
@@ -39,25 +39,25 @@ func tail(c *cli.Context) error {
 	if !c.IsSet("from") && !c.IsSet("last") {
 		// Naming the start even when it is the default makes an ordinary queue
 		// refuse, instead of giving up its messages.
-		if arguments["x-stream-offset"] = "next"; c.IsSet("until") {
+		arguments["x-stream-offset"] = "next"
+		if c.IsSet("until") {
 			arguments["x-stream-offset"] = "first"
 		}
 	}
 	if c.IsSet("group") {
-		// A group has no end of its own. What is delivered past the limit goes back to it.
-		arguments["x-stream-group"], r.limit = c.String("group"), countOf(c, "limit")
-		delete(arguments, "x-stream-limit")
+		arguments["x-stream-group"] = c.String("group")
 	}
 
 	s, err := openSession(c)
 	if err != nil {
 		return err
 	}
-	defer s.close()
 	ctx, stop := context.WithCancelCause(c.Context)
 	defer stop(nil)
 	watchPipe(c.App.Writer, func() { stop(errInterrupted) })
-	if err := r.run(ctx, s); !errors.Is(err, errInterrupted) {
+	s, err = r.follow(ctx, c, s)
+	s.close()
+	if !errors.Is(err, errInterrupted) {
 		return ignoreClosedPipe(err)
 	}
 	return nil

@@ -6,8 +6,11 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,8 +27,8 @@ func withTargetFlags(flags ...cli.Flag) []cli.Flag {
 		return &cli.StringFlag{Name: name, EnvVars: variable(name), Value: value, Usage: usage}
 	}
 	return append(flags,
-		text("url", defaultURL, "the server's AMQP `URL`; RUNNEL_PASSWORD fills in a missing password"),
-		text("http-url", "", "the server's HTTP `URL`; by default, the host and login of --url"),
+		text("url", defaultURL, "the server's AMQP `URL`, or several with commas; RUNNEL_PASSWORD fills in a missing password"),
+		text("http-url", "", "the server's HTTP `URL`, or several; by default, the hosts and login of --url"),
 		text("vhost", "", "the `VHOST`; by default, that of --url"),
 		text("tls-ca", "", "trust the authorities in this PEM `FILE`, instead of the system's"),
 		text("tls-client-cert", "", "present the certificate in this PEM `FILE`"),
@@ -35,33 +38,84 @@ func withTargetFlags(flags ...cli.Flag) []cli.Flag {
 
 const defaultURL = "amqp://guest:guest@127.0.0.1:5672/"
 
-// target is the server that a command works with.
+// target is the server that a command works with, or the nodes of a cluster.
 type target struct {
-	amqpURL *url.URL
-	// uri is the same URL, with its defaults and the flags applied.
-	uri amqp091.URI
+	// nodes has at least one entry. They are tried in order.
+	nodes []targetNode
 	// tls is nil if no flag asks for more than the defaults.
 	tls *tls.Config
 }
 
-func readTarget(c *cli.Context) (t target, err error) {
-	if t.tls, err = readClientTLS(c); err != nil {
-		return t, err
+type targetNode struct {
+	url *url.URL
+	// uri is the same URL, with its defaults and the flags applied.
+	uri amqp091.URI
+}
+
+func (n targetNode) address() string { return net.JoinHostPort(n.uri.Host, strconv.Itoa(n.uri.Port)) }
+
+func readTarget(c *cli.Context) (target, error) {
+	config, err := readClientTLS(c)
+	if err != nil {
+		return target{}, err
 	}
-	if t.amqpURL, err = parseURL("url", c.String("url"), "amqp", t.tls != nil); err != nil {
-		return t, err
+	urls, err := parseURLs("url", c.String("url"), "amqp", config != nil)
+	if err != nil {
+		return target{}, err
 	}
-	if t.uri, err = amqp091.ParseURI(t.amqpURL.String()); err != nil {
-		return t, fmt.Errorf("--url: %w", err)
+	t := target{tls: config}
+	for _, parsed := range urls {
+		uri, err := amqp091.ParseURI(parsed.String())
+		if err != nil {
+			return target{}, fmt.Errorf("--url: %w", err)
+		}
+		uri.Vhost = cmp.Or(c.String("vhost"), uri.Vhost)
+		t.nodes = append(t.nodes, targetNode{url: parsed, uri: uri})
 	}
-	t.uri.Vhost = cmp.Or(c.String("vhost"), t.uri.Vhost)
 	return t, nil
+}
+
+var (
+	// nextURL finds where a whole URL follows another. A comma alone will not do, as a password or a vhost may hold one.
+	nextURL = regexp.MustCompile(`[,;\s]+[a-zA-Z]+://`)
+	// hostList finds the hosts in a URL: what follows the scheme and the login, up to the path.
+	hostList = regexp.MustCompile(`^\s*(?:[a-zA-Z]+://)?(?:[^/?#]*@)?([^/?#]*)`)
+)
+
+// parseURLs reads whole URLs with commas between them. Each may also list
+// several hosts, which then share its login and its path.
+func parseURLs(flag, text, scheme string, secure bool) ([]*url.URL, error) {
+	var all []*url.URL
+	for _, whole := range splitURLs(text) {
+		at := hostList.FindStringSubmatchIndex(whole)
+		before, after := whole[:at[2]], whole[at[3]:]
+		for host := range strings.SplitSeq(strings.Trim(whole[at[2]:at[3]], ", "), ",") {
+			parsed, err := parseURL(flag, before+strings.TrimSpace(host)+after, scheme, secure)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, parsed)
+		}
+	}
+	return all, nil
+}
+
+func splitURLs(text string) []string {
+	var parts []string
+	start := 0
+	text = strings.TrimSpace(text)
+	for _, at := range nextURL.FindAllStringIndex(text, -1) {
+		parts = append(parts, strings.TrimLeft(text[start:at[0]], ",; \t\r\n"))
+		start = at[0]
+	}
+	return append(parts, strings.TrimLeft(text[start:], ",; \t\r\n"))
 }
 
 // parseURL reads a URL of that scheme or its secure form; secure says which is
 // meant if it has neither. Its errors never repeat the text, which may hold a password.
 func parseURL(flag, text, scheme string, secure bool) (*url.URL, error) {
-	switch text = strings.TrimSpace(text); {
+	text = strings.TrimSpace(text)
+	switch {
 	case strings.Contains(text, "://"):
 	case secure:
 		text = scheme + "s://" + text
@@ -90,7 +144,8 @@ func readClientTLS(c *cli.Context) (config *tls.Config, err error) {
 	}
 	config = &tls.Config{MinVersion: tls.VersionTLS12}
 	if authorities != "" {
-		if config.RootCAs, err = readAuthorities(authorities); err != nil {
+		config.RootCAs, err = readAuthorities(authorities)
+		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
 	}

@@ -122,8 +122,8 @@ func TestTheHTTPAddressFollowsAStandardURL(t *testing.T) {
 	for amqpURL, want := range map[string]string{"amqp://broker.test": "http://broker.test:15672", "amqps://[::1]": "https://[::1]:15671"} {
 		uri, err := amqp091.ParseURI(amqpURL)
 		must(t, err)
-		inferred, err := target{uri: uri}.httpURL("")
+		inferred, err := target{nodes: []targetNode{{uri: uri}}}.httpURLs("")
 		must(t, err)
-		equal(t, inferred.String(), want)
+		equal(t, inferred[0].String(), want)
 	}
 }
