@@ -16,6 +16,8 @@ type Policy struct {
 	Alternate *string
 	// CountsStreams lets Limits.MaxLength reach a stream.
 	CountsStreams bool
+	// Strict makes the policy apply and win only where it would in RabbitMQ.
+	Strict bool
 	// Ignored are the keys that have no meaning here.
 	Ignored []string
 }
@@ -45,9 +47,37 @@ func (p Policy) Unknown() []string {
 	return slices.DeleteFunc(slices.Clone(p.Ignored), func(key string) bool { return slices.Contains(foreignPolicyKeys, key) })
 }
 
-// Under returns the settings that hold under a policy, with RabbitMQ's
-// precedence: for a stream the policy wins; for an ordinary queue the lower of
-// two numbers does, and otherwise the argument.
+// unsupportedPolicyKeys are, for each type, the keys for which RabbitMQ 4.2 passes over a whole policy.
+var unsupportedPolicyKeys = map[QueueType][]string{
+	Classic: {
+		"dead-letter-strategy", "delivery-limit", "initial-cluster-size", "max-age", "max-in-memory-bytes", "max-in-memory-length",
+		"stream-max-segment-size-bytes", "target-group-size",
+	},
+	Quorum: {
+		"ha-mode", "ha-params", "ha-promote-on-failure", "ha-promote-on-shutdown", "ha-sync-mode", "initial-cluster-size",
+		"max-age", "max-priority", "queue-master-locator", "queue-mode", "stream-max-segment-size-bytes",
+	},
+	Stream: {
+		"dead-letter-exchange", "dead-letter-routing-key", "dead-letter-strategy", "delivery-limit", "expires",
+		"ha-mode", "ha-params", "ha-promote-on-failure", "ha-promote-on-shutdown", "ha-sync-mode",
+		"max-in-memory-bytes", "max-in-memory-length", "max-length", "max-priority", "message-ttl", "overflow",
+		"queue-master-locator", "queue-mode", "target-group-size",
+	},
+}
+
+// UnsupportedPolicyKey returns a key for which RabbitMQ would not apply the definition to this type, or "".
+func (t QueueType) UnsupportedPolicyKey(definition wire.Table) string {
+	for _, key := range unsupportedPolicyKeys[t] {
+		if _, present := definition[key]; present {
+			return key
+		}
+	}
+	return ""
+}
+
+// Under returns the settings that hold under a policy. For a stream the policy
+// wins. For an ordinary queue the lower of two numbers does, and otherwise the
+// argument, except that a strict policy decides a quorum queue's overflow.
 func (q Queue) Under(p Policy) Queue {
 	if q.Type == Stream {
 		q.Retention.MaxAge = cmp.Or(p.MaxAge, q.Retention.MaxAge)
@@ -61,6 +91,8 @@ func (q Queue) Under(p Policy) Queue {
 	}
 	if q.Type != Quorum {
 		p.Limits.DeadLetterStrategy = ""
+	} else if p.Strict {
+		q.Overflow = cmp.Or(p.Limits.Overflow, q.Overflow)
 	}
 	q.Limits = Limits{
 		MessageTTL:         lower(q.MessageTTL, p.Limits.MessageTTL),

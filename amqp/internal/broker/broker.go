@@ -66,6 +66,8 @@ type Broker struct {
 	vhosts   map[string]*VHost
 	users    map[string]*auth.User
 	sessions map[*Session]struct{}
+	// clusterName is empty unless an administrator has given one.
+	clusterName string
 
 	// lastChange is the ticket of the latest change of topology or access.
 	lastChange atomic.Uint64
@@ -122,7 +124,7 @@ func (b *Broker) setUp(options Options) error {
 		return err
 	}
 	return b.change(&b.mu, func(c *change) error {
-		c.save(recordSetUp, nil)
+		b.nameCluster(c, b.clusterName)
 		b.ensureVHost(c, DefaultVHost)
 		b.putUser(c, &auth.User{Name: name, Password: password, Tags: []string{auth.Administrator}, Permissions: map[string]*auth.Permission{DefaultVHost: everything}})
 		return nil

@@ -11,7 +11,9 @@ import (
 
 // Definitions are topology and access, to be imported together.
 type Definitions struct {
-	VHosts []VHostDefinition
+	// ClusterName is left as it is if this is empty.
+	ClusterName string
+	VHosts      []VHostDefinition
 	// Users give a password and tags. Permissions that a user already has are kept.
 	Users  []auth.User
 	Grants []Grant
@@ -37,6 +39,9 @@ type Topology struct {
 // permissions and policies replace those of the same names; an exchange or a
 // queue that exists must mean the same. It checks no permission.
 func (b *Broker) Import(d Definitions) error {
+	if err := checkClusterName(d.ClusterName); err != nil {
+		return err
+	}
 	return b.change(&wholeLock{broker: b}, func(c *change) error {
 		plans, err := b.rehearse(d)
 		if err == nil {
@@ -57,7 +62,7 @@ func (b *Broker) rehearse(d Definitions) (plans map[string]plan, err error) {
 	}
 	for _, definition := range d.VHosts {
 		if err := definition.check(); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("vhost '%.255s': %w", definition.Name, err)
 		}
 		if vhosts[definition.Name] == nil {
 			vhosts[definition.Name] = &VHost{broker: b, name: definition.Name, exchanges: map[string]*Exchange{}, queues: map[string]*Queue{}}
@@ -122,7 +127,7 @@ func (v *VHost) rehearse(t *Topology) (steps plan, err error) {
 	}
 	for _, d := range t.Bindings {
 		if err := cmp.Or(d.check(), v.rehearseBinding(d)); err != nil {
-			return nil, fmt.Errorf("the binding from '%s' to '%s': %w", d.Source, d.Destination, err)
+			return nil, fmt.Errorf("the binding from '%s' to '%s' in vhost '%s': %w", d.Source, d.Destination, v.name, err)
 		}
 		steps = append(steps, func(v *VHost, c *change) {
 			b, _ := v.resolveBinding(d) // as it did in the copy
@@ -146,6 +151,9 @@ func (v *VHost) rehearseBinding(d BindingDefinition) error {
 
 // define carries out what has been rehearsed.
 func (b *Broker) define(c *change, d Definitions, plans map[string]plan) {
+	if d.ClusterName != "" {
+		b.nameCluster(c, d.ClusterName)
+	}
 	for _, definition := range d.VHosts {
 		if v := b.vhosts[definition.Name]; v != nil {
 			v.define(c, definition)

@@ -176,7 +176,7 @@ func (v *VHost) addExchange(c *change, d ExchangeDefinition, settings argument.E
 
 func (v *VHost) insertExchange(definition ExchangeDefinition, settings argument.Exchange) {
 	e := &Exchange{ExchangeDefinition: definition, settings: settings, table: route.New[destination](settings.Routing)}
-	e.policy.Store(v.policyFor(exchangesScope, e.Name))
+	e.policy.Store(v.exchangePolicy(e.Name))
 	v.exchanges[e.Name] = e
 	v.definitionBytes.Add(exchangeFootprint(e.Arguments))
 }

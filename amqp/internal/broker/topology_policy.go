@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/pattern"
@@ -18,6 +19,9 @@ type PolicyDefinition struct {
 	ApplyTo    string
 	Priority   int64
 	Definition wire.Table
+	// Strict passes over a queue whose type does not support one of the keys, as
+	// RabbitMQ does. If it is nil, the policy is as strict as the one that it replaces.
+	Strict *bool
 }
 
 // Policy gives settings to the queues and exchanges whose names it matches. Only
@@ -26,6 +30,8 @@ type Policy struct {
 	PolicyDefinition
 	pattern  pattern.Pattern
 	settings argument.Policy
+	// warning logs that RabbitMQ would pass over the policy where it applies here.
+	warning *sync.Once
 }
 
 const exchangesScope = "exchanges"
@@ -37,8 +43,9 @@ var (
 
 // NewPolicy checks a definition.
 func NewPolicy(definition PolicyDefinition) (_ *Policy, err error) {
-	p := &Policy{PolicyDefinition: definition}
-	if p.ApplyTo = cmp.Or(p.ApplyTo, "all"); !slices.Contains(policyScopes, p.ApplyTo) {
+	p := &Policy{PolicyDefinition: definition, warning: new(sync.Once)}
+	p.ApplyTo = cmp.Or(p.ApplyTo, "all")
+	if !slices.Contains(policyScopes, p.ApplyTo) {
 		return nil, refusal.Invalid.Errorf("invalid apply-to '%s': use one of %s", p.ApplyTo, strings.Join(policyScopes, ", "))
 	}
 	p.pattern, err = pattern.Compile(p.Pattern)
@@ -48,8 +55,12 @@ func NewPolicy(definition PolicyDefinition) (_ *Policy, err error) {
 	p.settings, err = argument.ParsePolicy(p.Definition)
 	// RabbitMQ's streams ignore max-length, so a policy written for queues must not trim them.
 	p.settings.CountsStreams = p.ApplyTo == queueScopes[argument.Stream]
+	p.settings.Strict = p.Strict != nil && *p.Strict
 	return p, cmp.Or(checkName("policy", p.Name), err)
 }
+
+// IsStrict reports whether the policy follows RabbitMQ's rules for where it applies.
+func (p *Policy) IsStrict() bool { return p.settings.Strict }
 
 // Ignored lists the keys of the definition that have no meaning here.
 func (p *Policy) Ignored() []string { return p.settings.Ignored }
@@ -57,11 +68,37 @@ func (p *Policy) Ignored() []string { return p.settings.Ignored }
 // Unknown lists those of them that RabbitMQ does not know either.
 func (p *Policy) Unknown() []string { return p.settings.Unknown() }
 
-// policyFor returns the policy that applies to a name in a scope, or nil.
-func (v *VHost) policyFor(scope, name string) *Policy {
+// matches reports whether the policy is meant for a name in a scope.
+func (p *Policy) matches(scope, name string) bool {
+	covered := p.ApplyTo == "all" || p.ApplyTo == scope || p.ApplyTo == "queues" && scope != exchangesScope
+	return covered && p.pattern.Matches(name)
+}
+
+// exchangePolicy returns the policy that applies to an exchange, or nil.
+func (v *VHost) exchangePolicy(name string) *Policy {
 	for _, p := range v.policies {
-		covered := p.ApplyTo == "all" || p.ApplyTo == scope || p.ApplyTo == "queues" && scope != exchangesScope
-		if covered && p.pattern.Matches(name) {
+		if p.matches(exchangesScope, name) {
+			return p
+		}
+	}
+	return nil
+}
+
+// queuePolicy returns the policy that applies to a queue or a stream, or nil.
+func (v *VHost) queuePolicy(q *Queue) *Policy {
+	for _, p := range v.policies {
+		if !p.matches(queueScopes[q.Type()], q.Name) {
+			continue
+		}
+		key := q.Type().UnsupportedPolicyKey(p.Definition)
+		if key == "" {
+			return p
+		}
+		if !p.IsStrict() {
+			p.warning.Do(func() {
+				v.broker.logger.Warn("applying a policy that RabbitMQ would pass over, since it is not strict",
+					"vhost", v.name, "policy", p.Name, "key", key, "queue", q.Name, "type", string(q.Type()))
+			})
 			return p
 		}
 	}
@@ -88,7 +125,8 @@ func (v *VHost) PutPolicy(policy *Policy) (created bool, err error) {
 // DeletePolicy deletes a policy.
 func (v *VHost) DeletePolicy(name string) error {
 	return v.change(func(c *change) error {
-		if !v.dropPolicy(name) {
+		dropped := v.dropPolicy(name)
+		if dropped == nil {
 			return refusal.NotFound.Errorf("no %s", v.label("policy", name))
 		}
 		c.forget(recordPolicy, v.name, name)
@@ -98,18 +136,29 @@ func (v *VHost) DeletePolicy(name string) error {
 }
 
 func (v *VHost) putPolicy(c *change, p *Policy) (created bool) {
-	created = !v.dropPolicy(p.Name)
+	replaced := v.dropPolicy(p.Name)
+	if replaced != nil && p.Strict == nil {
+		inheriting := *p
+		inheriting.settings.Strict = replaced.IsStrict()
+		p = &inheriting
+	}
 	v.insertPolicy(p)
 	c.save(recordPolicy, wire.Table{
 		"vhost": v.name, "name": p.Name, "pattern": p.Pattern, "apply_to": p.ApplyTo, "priority": p.Priority, "definition": nested(p.Definition),
+		"strict": p.IsStrict(),
 	}, v.name, p.Name)
-	return created
+	return replaced == nil
 }
 
-func (v *VHost) dropPolicy(name string) (found bool) {
-	before := len(v.policies)
-	v.policies = slices.DeleteFunc(v.policies, func(p *Policy) bool { return p.Name == name })
-	return len(v.policies) < before
+// dropPolicy returns the policy that it removed, or nil.
+func (v *VHost) dropPolicy(name string) *Policy {
+	index := slices.IndexFunc(v.policies, func(p *Policy) bool { return p.Name == name })
+	if index < 0 {
+		return nil
+	}
+	dropped := v.policies[index]
+	v.policies = slices.Delete(v.policies, index, index+1)
+	return dropped
 }
 
 func (v *VHost) insertPolicy(p *Policy) {
@@ -121,10 +170,11 @@ func (v *VHost) insertPolicy(p *Policy) {
 
 func (v *VHost) applyPolicies() {
 	for _, e := range v.exchanges {
-		e.policy.Store(v.policyFor(exchangesScope, e.Name))
+		e.policy.Store(v.exchangePolicy(e.Name))
 	}
 	for _, q := range v.queues {
-		if q.choosePolicy() {
+		changed := q.choosePolicy()
+		if changed {
 			q.enforce()
 		}
 	}
@@ -133,7 +183,7 @@ func (v *VHost) applyPolicies() {
 func (v *VHost) loadPolicy(r record) error {
 	p, err := NewPolicy(PolicyDefinition{
 		Name: field[string](r, "name"), Pattern: field[string](r, "pattern"), ApplyTo: field[string](r, "apply_to"),
-		Priority: field[int64](r, "priority"), Definition: r.nested("definition"),
+		Priority: field[int64](r, "priority"), Definition: r.nested("definition"), Strict: new(field[bool](r, "strict")),
 	})
 	if err == nil {
 		v.insertPolicy(p)

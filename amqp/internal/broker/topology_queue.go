@@ -177,7 +177,7 @@ func (s *Session) Purge(name string) (purged int64, err error) {
 
 // choosePolicy reports whether the queue's policy has changed.
 func (q *Queue) choosePolicy() (changed bool) {
-	policy, settings := q.vhost.policyFor(queueScopes[q.Type()], q.Name), &q.declared
+	policy, settings := q.vhost.queuePolicy(q), &q.declared
 	if policy != nil {
 		merged := q.declared.Under(policy.settings)
 		settings = &merged

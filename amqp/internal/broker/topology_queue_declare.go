@@ -13,6 +13,9 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
+// UndefinedType is how RabbitMQ spells the absence of a queue type. Its clients and exports send it back.
+const UndefinedType = "undefined"
+
 // Declared is the answer to a declare.
 type Declared struct {
 	Name    string
@@ -103,6 +106,10 @@ func (s *Session) own(q *Queue) {
 // checkQueue reports whether a declare can succeed. It changes nothing but the
 // definition, to which it may give the vhost's default type.
 func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (argument.Queue, error) {
+	if named, _ := argument.Text(d.Arguments[argument.TypeArgument]); named == UndefinedType {
+		d.Arguments = maps.Clone(d.Arguments)
+		delete(d.Arguments, argument.TypeArgument)
+	}
 	_, typed := d.Arguments[argument.TypeArgument]
 	if fallback := v.definition.DefaultQueueType; !typed && fallback != "" && d.stored() && !d.AutoDelete && !serverNamed {
 		arguments := wire.Table{argument.TypeArgument: fallback}

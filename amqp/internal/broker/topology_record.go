@@ -15,7 +15,7 @@ import (
 type recordKind byte
 
 const (
-	recordSetUp    recordKind = '0' // the defaults have been made, and must not come back
+	recordSetUp    recordKind = '0' // the cluster's name; its presence keeps the defaults from being made again
 	recordVHost    recordKind = '1'
 	recordUser     recordKind = '2'
 	recordPolicy   recordKind = '3'
@@ -87,6 +87,7 @@ func (b *Broker) load() (wasSetUp bool, err error) {
 func (b *Broker) loadRecord(kind recordKind, r record) error {
 	switch kind {
 	case recordSetUp:
+		b.clusterName = field[string](r, "cluster_name")
 		return nil
 	case recordVHost:
 		b.loadVHost(r)

@@ -19,7 +19,12 @@ type VHostDefinition struct {
 	Tags              []string
 	// DefaultQueueType is given to a new queue that names none and can have it. It may be empty.
 	DefaultQueueType string
+	// Protected forbids deleting the vhost. If it is nil, a vhost that exists stays as it is.
+	Protected *bool
 }
+
+// IsProtected reports whether the vhost may not be deleted.
+func (d VHostDefinition) IsProtected() bool { return d.Protected != nil && *d.Protected }
 
 // VHost is a namespace of exchanges, queues and policies.
 type VHost struct {
@@ -78,7 +83,8 @@ func (b *Broker) PutVHost(definition VHostDefinition) (created bool, err error) 
 	}
 	err = b.change(&b.mu, func(c *change) error {
 		v := b.vhosts[definition.Name]
-		if created = v == nil; created {
+		created = v == nil
+		if created {
 			b.addVHost(c, definition)
 			return nil
 		}
@@ -88,6 +94,20 @@ func (b *Broker) PutVHost(definition VHostDefinition) (created bool, err error) 
 		return nil
 	})
 	return created, err
+}
+
+// ProtectVHost forbids or allows the deletion of a vhost.
+func (b *Broker) ProtectVHost(name string, protected bool) error {
+	v, err := b.VHost(name)
+	if err != nil {
+		return err
+	}
+	return v.change(func(c *change) error {
+		definition := v.definition
+		definition.Protected = &protected
+		v.define(c, definition)
+		return nil
+	})
 }
 
 func (d VHostDefinition) check() error {
@@ -125,9 +145,11 @@ func (b *Broker) newVHost(definition VHostDefinition, id string) *VHost {
 }
 
 func (v *VHost) define(c *change, d VHostDefinition) {
+	d.Protected = cmp.Or(d.Protected, v.definition.Protected)
 	v.definition = d
 	c.save(recordVHost, wire.Table{
 		"name": d.Name, "id": v.id, "description": d.Description, "tags": toArray(d.Tags), "default_queue_type": d.DefaultQueueType,
+		"protected": d.IsProtected(),
 	}, d.Name)
 }
 
@@ -135,17 +157,22 @@ func (b *Broker) loadVHost(r record) {
 	b.newVHost(VHostDefinition{
 		Name: field[string](r, "name"), Description: field[string](r, "description"),
 		Tags: arrayField[string](r, "tags"), DefaultQueueType: field[string](r, "default_queue_type"),
+		Protected: new(field[bool](r, "protected")),
 	}, field[string](r, "id"))
 }
 
 // DeleteVHost deletes a vhost with all that is in it, and closes its connections.
+// A vhost that is protected is refused as in use.
 func (b *Broker) DeleteVHost(name string) error {
 	return b.change(&b.mu, func(c *change) error {
 		v, err := b.findVHost(name)
 		if err != nil {
 			return err
 		}
-		v.empty(c)
+		err = v.empty(c)
+		if err != nil {
+			return err
+		}
 		delete(b.vhosts, name)
 		c.forget(recordVHost, name)
 		for _, user := range b.users {
@@ -158,9 +185,12 @@ func (b *Broker) DeleteVHost(name string) error {
 	})
 }
 
-func (v *VHost) empty(c *change) {
+func (v *VHost) empty(c *change) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if v.definition.IsProtected() {
+		return refusal.InUse.Errorf("Refusing to delete virtual host '%s' because it is protected from deletion", v.name)
+	}
 	v.deleted = true
 	for _, q := range v.queues {
 		v.removeQueue(c, q)
@@ -171,6 +201,7 @@ func (v *VHost) empty(c *change) {
 	for _, policy := range v.policies {
 		c.forget(recordPolicy, v.name, policy.Name)
 	}
+	return nil
 }
 
 // change changes the vhost's topology, as Broker.change does.
