@@ -24,11 +24,11 @@ type rules interface {
 	lifetime(m *stream.Message) (_ time.Duration, limited bool)
 	// excess is how much more waits than may.
 	excess() (messages, bytes int64)
-	// fail deals with messages that were delivered and not acked, and returns those that die of it.
-	fail(first Receipt, count int64, outcome Outcome) []death
-	// keepsDead reports whether dead messages go anywhere, and bury sends one there.
+	// retry deals with messages that were delivered and not acked, and returns those that die of it.
+	retry(first Receipt, count int64, outcome Outcome) []death
+	// keepsDead reports whether dead messages go anywhere, and sendDead sends one there.
 	keepsDead() bool
-	bury(p *Publisher, letter *deadLetter) error
+	sendDead(p *Publisher, letter *deadLetter) error
 }
 
 // lane is a log that a dispatcher draws from, through its group.
@@ -46,10 +46,10 @@ type dispatcher struct {
 	rules rules
 	// lanes are by falling priority.
 	lanes []*lane
-	// kicks counts the reasons to run since the goroutine last looked.
-	kicks atomic.Int64
-	// burying keeps dead letters in order.
-	burying sync.Mutex
+	// wakes counts the reasons to run since the goroutine last looked.
+	wakes atomic.Int64
+	// deadLettering keeps dead letters in order.
+	deadLettering sync.Mutex
 
 	mu sync.Mutex
 	// members are by falling priority, and turn is where the round robin resumes.
@@ -80,7 +80,7 @@ func (d *dispatcher) watch() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, l := range d.lanes {
-		d.watches = append(d.watches, l.Log().Watch(d.kick))
+		d.watches = append(d.watches, l.Log().Watch(d.wake))
 	}
 }
 
@@ -90,18 +90,19 @@ func (d *dispatcher) unwatch() {
 	for _, stop := range d.watches {
 		stop()
 	}
-	if d.watches = nil; d.alarm != nil {
+	d.watches = nil
+	if d.alarm != nil {
 		d.alarm.Stop()
 	}
 }
 
-// kick has the dispatcher look at everything again, soon. It never blocks.
-func (d *dispatcher) kick() {
-	if d.kicks.Add(1) > 1 {
+// wake has the dispatcher look at everything again, soon. It never blocks.
+func (d *dispatcher) wake() {
+	if d.wakes.Add(1) > 1 {
 		return
 	}
 	d.queue.vhost.broker.spawn(func() {
-		for kicks := d.kicks.Load(); kicks > 0; kicks = d.kicks.Add(-kicks) {
+		for wakes := d.wakes.Load(); wakes > 0; wakes = d.wakes.Add(-wakes) {
 			d.catchUp()
 		}
 	})
@@ -112,8 +113,9 @@ func (d *dispatcher) catchUp() {
 	b := d.queue.vhost.broker
 	for more, scanning := true, false; more && !b.stopped(); {
 		var dying bool
-		if more, dying = d.takePass(scanning); dying {
-			d.buryDying()
+		more, dying = d.takePass(scanning)
+		if dying {
+			d.moveDeadLetters()
 		}
 		scanning = !dying && d.queue.IsStream()
 	}
@@ -168,7 +170,7 @@ func (d *dispatcher) offer(l *lane, now time.Time, assigning bool) (progress str
 			return true
 		}
 		if expired {
-			return d.doom(Receipt{l, m.Offset}, expiredReason)
+			return d.markDead(Receipt{l, m.Offset}, expiredReason)
 		} else if limited {
 			expiry = m.Time().Add(lifetime)
 		}
@@ -177,7 +179,7 @@ func (d *dispatcher) offer(l *lane, now time.Time, assigning bool) (progress str
 	if progress == stream.Stopped && len(d.dying) == 0 {
 		l.seen = l.Log().End()
 	}
-	d.fail(err)
+	d.abort(err)
 	return progress, expiry
 }
 
@@ -188,20 +190,21 @@ func (d *dispatcher) dropExcess() {
 			return
 		}
 		progress, err := l.Offer(func(m *stream.Message, _ stream.Delivery) bool {
-			if messages <= 0 && bytes <= 0 || !d.doom(Receipt{l, m.Offset}, overflowReason) {
+			if messages <= 0 && bytes <= 0 || !d.markDead(Receipt{l, m.Offset}, overflowReason) {
 				return false
 			}
 			messages, bytes = messages-1, bytes-m.Size
 			return true
 		})
-		if d.fail(err); progress != stream.CaughtUp {
+		d.abort(err)
+		if progress != stream.CaughtUp {
 			return
 		}
 	}
 }
 
-// fail ends every member with the error, if there is one.
-func (d *dispatcher) fail(err error) {
+// abort ends every member with the error, if there is one.
+func (d *dispatcher) abort(err error) {
 	if err != nil && d.err == nil {
 		d.err = err
 		for _, m := range d.members {
@@ -218,8 +221,9 @@ func (d *dispatcher) setAlarm(due, now time.Time) {
 	if len(d.members) > 0 {
 		wait = min(wait, clockCheckInterval)
 	}
-	if wait = max(wait, time.Millisecond); d.alarm == nil {
-		d.alarm = time.AfterFunc(wait, d.kick)
+	wait = max(wait, time.Millisecond)
+	if d.alarm == nil {
+		d.alarm = time.AfterFunc(wait, d.wake)
 	} else {
 		d.alarm.Reset(wait)
 	}

@@ -125,14 +125,15 @@ func (b *backlog) excess() (messages, bytes int64) {
 	return over(limits, total.Unread, total.UnreadBytes)
 }
 
-func (b *backlog) fail(first Receipt, count int64, outcome Outcome) (deaths []death) {
+func (b *backlog) retry(first Receipt, count int64, outcome Outcome) (deaths []death) {
 	if outcome != Rejected && b.queue.Type() == argument.Classic {
 		first.lane.Release(first.offset, count)
 		return nil
 	}
 	limit := b.queue.settings.Load().DeliveryLimit
 	if limit == argument.None {
-		if limit = math.MaxInt64; b.keepsDead() {
+		limit = math.MaxInt64
+		if b.keepsDead() {
 			limit = defaultDeliveryLimit
 		}
 	}
@@ -151,22 +152,23 @@ func (b *backlog) fail(first Receipt, count int64, outcome Outcome) (deaths []de
 
 func (b *backlog) keepsDead() bool { return b.queue.settings.Load().DeadLetterExchange != nil }
 
-func (b *backlog) bury(p *Publisher, letter *deadLetter) error {
+func (b *backlog) sendDead(p *Publisher, letter *deadLetter) error {
 	return p.deadLetter(b.queue, letter.reason, letter.envelope, letter.body)
 }
 
 func (b *backlog) consume(options *ConsumerOptions) (Consumer, error) {
 	q := b.queue
 	priority, err := argument.ParseQueueConsumer(options.Arguments)
-	if err = cmp.Or(err, q.checkWindow(options.Window), q.checkExclusive(options, q.declared.SingleActive)); err != nil {
+	err = cmp.Or(err, q.checkWindow(options.Window), q.checkExclusive(options, q.declared.SingleActive))
+	if err != nil {
 		return nil, err
 	}
-	m := &member{dispatcher: &b.dispatcher, options: options, priority: priority, leave: func() { q.dismiss(options) }}
+	m := &member{dispatcher: &b.dispatcher, options: options, priority: priority, leave: func() { q.removeConsumer(options) }}
 	if !options.NoAck && q.Type() == argument.Classic {
 		m.window = options.Window
 	}
 	b.catchUp() // what has expired or overflowed goes before anyone can take it
-	return m, q.enrol(options, func() error { return b.admit(m) })
+	return m, q.addConsumer(options, func() error { return b.admit(m) })
 }
 
 func (b *backlog) purge() (purged int64) {

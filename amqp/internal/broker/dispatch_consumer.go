@@ -157,17 +157,18 @@ func (q *Queue) consumeStream(options *ConsumerOptions) (Consumer, error) {
 		return nil, refusal.Unsupported.Errorf("automatic acknowledgement not supported by stream %s", q.label())
 	}
 	reading, err := argument.ParseReading(options.Arguments, q.vhost.broker.store.Now())
-	if err = cmp.Or(err, q.checkWindow(options.Window)); err != nil {
+	err = cmp.Or(err, q.checkWindow(options.Window))
+	if err != nil {
 		return nil, err
 	}
 	if reading.Group != nil {
 		return q.joinGroup(options, reading)
 	}
-	return q.follow(options, reading)
+	return q.consumeByCursor(options, reading)
 }
 
-// enrol lists a consumer, if the queue still exists and join, called under its lock, succeeds.
-func (q *Queue) enrol(options *ConsumerOptions, join func() error) error {
+// addConsumer lists a consumer, if the queue still exists and join, called under its lock, succeeds.
+func (q *Queue) addConsumer(options *ConsumerOptions, join func() error) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.deleted {
@@ -183,8 +184,8 @@ func (q *Queue) enrol(options *ConsumerOptions, join func() error) error {
 	return nil
 }
 
-// dismiss undoes enrol.
-func (q *Queue) dismiss(options *ConsumerOptions) {
+// removeConsumer undoes addConsumer.
+func (q *Queue) removeConsumer(options *ConsumerOptions) {
 	q.mu.Lock()
 	q.restartExpiry()
 	_, enrolled := q.consumers[options]

@@ -18,8 +18,8 @@ import (
 // store's clock without looking at it again, since that clock may step.
 const clockCheckInterval = time.Second
 
-// follower is a plain consumer of a stream: a cursor and a count of credit.
-type follower struct {
+// cursorConsumer is a plain consumer of a stream: a cursor and a count of credit.
+type cursorConsumer struct {
 	queue      *Queue
 	options    *ConsumerOptions
 	cursor     *stream.Cursor
@@ -36,28 +36,29 @@ type follower struct {
 	delivery Delivery
 }
 
-func (q *Queue) follow(options *ConsumerOptions, reading argument.Reading) (Consumer, error) {
-	f := &follower{
+func (q *Queue) consumeByCursor(options *ConsumerOptions, reading argument.Reading) (Consumer, error) {
+	c := &cursorConsumer{
 		queue: q, options: options, timestamps: reading.Timestamps,
 		credit: options.Prefetch, remaining: cmp.Or(reading.Limit, math.MaxInt64),
 	}
 	var err error
-	if f.cursor, err = q.newCursor(reading); err != nil {
+	c.cursor, err = q.newCursor(reading)
+	if err != nil {
 		return nil, err
 	}
 	if reading.Until != nil {
-		f.until = reading.Until.Time
+		c.until = reading.Until.Time
 	}
-	if err := q.enrol(options, func() error { return nil }); err != nil {
+	if err := q.addConsumer(options, func() error { return nil }); err != nil {
 		return nil, err
 	}
-	f.unwatch = sync.OnceFunc(q.logs[0].Watch(f.logChanged))
-	return f, nil
+	c.unwatch = sync.OnceFunc(q.logs[0].Watch(c.logChanged))
+	return c, nil
 }
 
-func (f *follower) logChanged() {
-	if !f.starved.Load() || f.queue.logs[0].Deleted() {
-		f.options.Wake()
+func (c *cursorConsumer) logChanged() {
+	if !c.starved.Load() || c.queue.logs[0].Deleted() {
+		c.options.Wake()
 	}
 }
 
@@ -79,7 +80,8 @@ func (q *Queue) newCursor(reading argument.Reading) (*stream.Cursor, error) {
 		options.Until = &stream.Bound{Offset: until.Offset, Time: until.Time}
 		if until.Anchor == argument.AtEnd {
 			held, err := log.Stats()
-			if options.Until.Offset = held.Next; err != nil {
+			options.Until.Offset = held.Next
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -101,53 +103,55 @@ func locate(log *stream.Log, position argument.Position) (int64, error) {
 	}
 }
 
-func (f *follower) Deliver(send func(*Delivery) bool) (stream.Progress, error) {
-	d, before := &f.delivery, f.remaining
+func (c *cursorConsumer) Deliver(send func(*Delivery) bool) (stream.Progress, error) {
+	d, before := &c.delivery, c.remaining
 	// Even with no credit it reads, to learn of its end or of the stream's deletion.
-	progress, err := f.cursor.Read(func(m *stream.Message) bool {
-		if f.credit == 0 || f.remaining == 0 {
+	progress, err := c.cursor.Read(func(m *stream.Message) bool {
+		if c.credit == 0 || c.remaining == 0 {
 			return false
 		}
-		d.Message, d.Headers = m, appendStreamHeaders(d.Headers[:0], m, f.timestamps)
+		d.Message, d.Headers = m, appendStreamHeaders(d.Headers[:0], m, c.timestamps)
 		if !send(d) {
 			return false
 		}
-		f.credit--
-		f.remaining--
+		c.credit--
+		c.remaining--
 		return true
 	})
-	f.queue.countDelivered(before - f.remaining)
+	c.queue.countDelivered(before - c.remaining)
 	switch {
-	case errors.Is(err, stream.ErrDeleted) || f.remaining == 0:
+	case errors.Is(err, stream.ErrDeleted) || c.remaining == 0:
 		return stream.Finished, nil
-	case progress == stream.Stopped && f.credit == 0:
+	case progress == stream.Stopped && c.credit == 0:
 		progress = stream.CaughtUp
-		f.starved.Store(true)
-	case progress == stream.CaughtUp && !f.until.IsZero():
-		f.setAlarm()
+		c.starved.Store(true)
+	case progress == stream.CaughtUp && !c.until.IsZero():
+		c.setAlarm()
 	}
-	return progress, f.queue.explain(err)
+	return progress, c.queue.explain(err)
 }
 
-func (f *follower) setAlarm() {
-	wait := max(time.Millisecond, min(f.until.Sub(f.queue.vhost.broker.store.Now()), clockCheckInterval))
-	if f.alarm == nil {
-		f.alarm = time.AfterFunc(wait, f.options.Wake)
+func (c *cursorConsumer) setAlarm() {
+	wait := max(time.Millisecond, min(c.until.Sub(c.queue.vhost.broker.store.Now()), clockCheckInterval))
+	if c.alarm == nil {
+		c.alarm = time.AfterFunc(wait, c.options.Wake)
 	} else {
-		f.alarm.Reset(wait)
+		c.alarm.Reset(wait)
 	}
 }
 
-func (f *follower) Settle(_ Receipt, count int64, outcome Outcome) {
-	f.starved.Store(false)
-	if f.credit += count; outcome == Acked {
-		f.queue.countAcked(count)
+func (c *cursorConsumer) Settle(_ Receipt, count int64, outcome Outcome) {
+	c.starved.Store(false)
+	c.credit += count
+	if outcome == Acked {
+		c.queue.countAcked(count)
 	}
 }
 
-func (f *follower) Cancel() {
-	if f.unwatch(); f.alarm != nil {
-		f.alarm.Stop()
+func (c *cursorConsumer) Cancel() {
+	c.unwatch()
+	if c.alarm != nil {
+		c.alarm.Stop()
 	}
-	f.queue.dismiss(f.options)
+	c.queue.removeConsumer(c.options)
 }

@@ -18,7 +18,8 @@ func TestAConsumerWithNoCreditCostsPublishersNothing(t *testing.T) {
 		f.send(nil, "a")
 		f.send(nil, "b")
 		_, receipt := next(t, m)
-		if f.send(nil, "c"); m.woken.Load() {
+		f.send(nil, "c")
+		if m.woken.Load() {
 			t.Error("it was woken for a message that it cannot take")
 		}
 		m.Settle(receipt, 1, broker.Acked)
@@ -27,7 +28,8 @@ func TestAConsumerWithNoCreditCostsPublishersNothing(t *testing.T) {
 			t.Errorf("with credit it got %q", body)
 		}
 		_, err := f.session.DeleteQueue("s", broker.Conditions{})
-		if amqptest.Check(t, err); !m.woken.Load() {
+		amqptest.Check(t, err)
+		if !m.woken.Load() {
 			t.Error("it was not woken for the deletion")
 		}
 	})

@@ -18,10 +18,10 @@ const (
 )
 
 const (
-	// maxDying bounds the deaths of one pass, and maxBurialBytes the messages
+	// maxDying bounds the deaths of one pass, and maxDeadLetterBytes the messages
 	// that are in memory to be moved.
-	maxDying       = 4096
-	maxBurialBytes = 1 << 20
+	maxDying           = 4096
+	maxDeadLetterBytes = 1 << 20
 )
 
 // death is a message that is to leave its group or queue without an ack.
@@ -39,8 +39,8 @@ type deadLetter struct {
 	large    *stream.Body
 }
 
-// doom marks an offered message to die, unless enough are dying already.
-func (d *dispatcher) doom(receipt Receipt, reason string) bool {
+// markDead marks an offered message to die, unless enough are dying already.
+func (d *dispatcher) markDead(receipt Receipt, reason string) bool {
 	if len(d.dying) >= maxDying {
 		return false
 	}
@@ -48,11 +48,11 @@ func (d *dispatcher) doom(receipt Receipt, reason string) bool {
 	return true
 }
 
-// buryDying moves dead messages to where they go. Each leaves its group in the
+// moveDeadLetters moves dead messages to where they go. Each leaves its group in the
 // batch that stores it there, so a crash neither loses nor doubles it.
-func (d *dispatcher) buryDying() {
-	d.burying.Lock()
-	defer d.burying.Unlock()
+func (d *dispatcher) moveDeadLetters() {
+	d.deadLettering.Lock()
+	defer d.deadLettering.Unlock()
 	d.mu.Lock()
 	dying := d.dying
 	d.dying = nil
@@ -66,7 +66,7 @@ func (d *dispatcher) buryDying() {
 	q := d.queue
 	publisher := q.vhost.newMover()
 	for len(dying) > 0 {
-		if err := d.burySome(publisher, &dying); err != nil {
+		if err := d.moveSomeLetters(publisher, &dying); err != nil {
 			// The rest stay unsettled, and so come back after a restart.
 			if !errors.Is(err, stream.ErrDeleted) {
 				q.vhost.broker.logger.Error("could not move dead messages", "vhost", q.vhost.name, "queue", q.Name, "error", err)
@@ -76,12 +76,12 @@ func (d *dispatcher) buryDying() {
 	}
 }
 
-func (d *dispatcher) burySome(publisher *Publisher, dying *[]death) error {
+func (d *dispatcher) moveSomeLetters(publisher *Publisher, dying *[]death) error {
 	b := d.queue.vhost.broker
 	b.bulk.Lock()
 	defer b.bulk.Unlock()
 	letters, err := readLetters(dying)
-	return errors.Join(err, d.buryLetters(publisher, letters))
+	return errors.Join(err, d.moveLetters(publisher, letters))
 }
 
 // readLetters reads the first deaths, as far as they are of one lane and fit, and removes them from the list.
@@ -89,18 +89,20 @@ func readLetters(dying *[]death) (letters []deadLetter, err error) {
 	l, size := (*dying)[0].lane, 0
 	var trimmed []int64
 	next := func() (int64, bool) {
-		if len(*dying) == 0 || (*dying)[0].lane != l || size >= maxBurialBytes {
+		if len(*dying) == 0 || (*dying)[0].lane != l || size >= maxDeadLetterBytes {
 			return 0, false
 		}
 		return (*dying)[0].offset, true
 	}
 	err = l.Fetch(next, func(m *stream.Message) bool {
 		letter := deadLetter{death: (*dying)[0]}
-		if *dying = (*dying)[1:]; m == nil {
+		*dying = (*dying)[1:]
+		if m == nil {
 			trimmed = append(trimmed, letter.offset)
 			return true
 		}
-		if letter.envelope, letter.body = bytes.Clone(m.Head), bytes.Clone(m.Body); m.Large() {
+		letter.envelope, letter.body = bytes.Clone(m.Head), bytes.Clone(m.Body)
+		if m.Large() {
 			letter.large = m.OpenBody()
 		}
 		letters, size = append(letters, letter), size+len(m.Head)+m.BodySize()
@@ -112,7 +114,7 @@ func readLetters(dying *[]death) (letters []deadLetter, err error) {
 	return letters, err
 }
 
-func (d *dispatcher) buryLetters(publisher *Publisher, letters []deadLetter) (err error) {
+func (d *dispatcher) moveLetters(publisher *Publisher, letters []deadLetter) (err error) {
 	for index := range letters {
 		letter := &letters[index]
 		if letter.large != nil {
@@ -121,7 +123,7 @@ func (d *dispatcher) buryLetters(publisher *Publisher, letters []deadLetter) (er
 			err = errors.Join(err, unreadable)
 		}
 		if err == nil {
-			err = d.rules.bury(publisher, letter)
+			err = d.rules.sendDead(publisher, letter)
 		}
 		if err == nil {
 			publisher.batch.Settle(letter.lane.Group, letter.offset)

@@ -26,7 +26,8 @@ func (s *Session) Get(name string, noAck bool) (_ Consumer, remaining int64, err
 		b.catchUp()
 		expired, err = b.takeOne(m)
 	}
-	if m.cancelled = true; err != nil || m.held == 0 {
+	m.cancelled = true
+	if err != nil || m.held == 0 {
 		return nil, 0, q.explain(err)
 	}
 	b.catchUp()           // what was behind it may have expired

@@ -53,7 +53,7 @@ func (v *VHost) isDeadStreamName(name string) bool {
 			continue
 		}
 		named := func(g *stream.Group) bool { return g.Name() == group }
-		// A stream has one log, or none in the rehearsal of an import.
+		// A stream has one log, or none in the validation of an import.
 		hasGroup := func(log *stream.Log) bool { return slices.ContainsFunc(log.Groups(), named) }
 		if q := v.queues[name[:index]]; q != nil && q.IsStream() && slices.ContainsFunc(q.logs, hasGroup) {
 			return true
@@ -68,10 +68,11 @@ func (q *Queue) joinGroup(options *ConsumerOptions, reading argument.Reading) (C
 		return nil, err
 	}
 	m := &member{options: options, priority: reading.Priority, timestamps: reading.Timestamps}
-	err := q.enrol(options, func() (err error) {
+	err := q.addConsumer(options, func() (err error) {
 		g := q.groups[name]
 		if g == nil {
-			if g, err = q.createGroup(name, reading.Start); err != nil {
+			g, err = q.createGroup(name, reading.Start)
+			if err != nil {
 				return err
 			}
 		}
@@ -98,7 +99,8 @@ func (q *Queue) createGroup(name string, start argument.Position) (*group, error
 		return nil, argument.RefuseGroup(name, fmt.Sprintf("use one of the %d groups that the stream has, which is the limit", MaxGroups))
 	}
 	from, err := locate(q.logs[0], start)
-	if err = cmp.Or(err, q.vhost.checkRoom(groupBytes)); err != nil {
+	err = cmp.Or(err, q.vhost.checkRoom(groupBytes))
+	if err != nil {
 		return nil, err
 	}
 	var c change
@@ -113,7 +115,7 @@ func (q *Queue) createGroup(name string, start argument.Position) (*group, error
 
 // join lets the first member choose the settings, and holds later ones to them.
 func (g *group) join(m *member, reading argument.Reading) error {
-	members, _ := g.population()
+	members, _ := g.counts()
 	if members == 0 {
 		if err := g.configure(reading); err != nil {
 			return err
@@ -131,11 +133,11 @@ func (g *group) join(m *member, reading argument.Reading) error {
 
 func (g *group) leave(options *ConsumerOptions) {
 	g.queue.mu.Lock()
-	if members, _ := g.population(); members == 0 {
+	if members, _ := g.counts(); members == 0 {
 		g.unwatch()
 	}
 	g.queue.mu.Unlock()
-	g.queue.dismiss(options)
+	g.queue.removeConsumer(options)
 }
 
 func (g *group) configure(reading argument.Reading) error {
@@ -177,7 +179,7 @@ func (*group) lifetime(*stream.Message) (time.Duration, bool) { return 0, false 
 func (*group) excess() (messages, bytes int64)                { return 0, 0 }
 func (*group) keepsDead() bool                                { return true }
 
-func (g *group) fail(first Receipt, count int64, outcome Outcome) (deaths []death) {
+func (g *group) retry(first Receipt, count int64, outcome Outcome) (deaths []death) {
 	if outcome == Released {
 		g.stored.Release(first.offset, count)
 		return nil
@@ -217,7 +219,7 @@ func (g *group) retryDelays(first, count int64, outcome Outcome) []argument.Dela
 	return all
 }
 
-func (g *group) bury(p *Publisher, letter *deadLetter) error {
+func (g *group) sendDead(p *Publisher, letter *deadLetter) error {
 	dead, err := g.queue.vhost.streamOnDemand(g.queue.deadStreamName(g.stored.Name()), wire.Table{})
 	if err != nil {
 		return err

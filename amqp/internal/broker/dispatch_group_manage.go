@@ -77,7 +77,8 @@ func (s *Session) MoveGroup(streamName, name string, to argument.Position) (crea
 		return false, err
 	}
 	err = q.changeIdleGroup(name, func(g *group) (_ stream.Ticket, err error) {
-		if created = g == nil; created {
+		created = g == nil
+		if created {
 			_, err = q.createGroup(name, to)
 			return stream.Ticket(s.broker.lastChange.Load()), err
 		}
@@ -114,7 +115,7 @@ func (q *Queue) changeIdleGroup(name string, change func(*group) (stream.Ticket,
 		defer q.mu.Unlock()
 		g := q.groups[name]
 		if g != nil {
-			if members, held := g.population(); members > 0 || held > 0 {
+			if members, held := g.counts(); members > 0 || held > 0 {
 				return 0, refusal.InUse.Errorf("group '%s' has %d members and %d unacked messages: stop its consumers first", name, members, held)
 			}
 		}

@@ -37,7 +37,8 @@ func next(t *testing.T, m *member) (body string, receipt broker.Receipt) {
 			body, receipt = string(d.Body), d.Receipt
 			return true
 		})
-		if amqptest.Check(t, err); progress != stream.CaughtUp {
+		amqptest.Check(t, err)
+		if progress != stream.CaughtUp {
 			m.woken.Store(true)
 		}
 	}

@@ -65,7 +65,7 @@ func (m *member) refill() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(m.outbox) == 0 && !m.cancelled && d.pass() {
-		d.kick()
+		d.wake()
 	}
 	m.sending, m.outbox, m.sent = m.outbox, m.sending[:0], 0
 	if len(m.sending) > 0 {
@@ -79,7 +79,8 @@ func (m *member) refill() error {
 
 func (m *member) Deliver(send func(*Delivery) bool) (_ stream.Progress, err error) {
 	if m.sent == len(m.sending) {
-		if err = m.refill(); err == nil && len(m.sending) == 0 {
+		err = m.refill()
+		if err == nil && len(m.sending) == 0 {
 			return stream.CaughtUp, nil
 		}
 	}
@@ -157,10 +158,10 @@ func (m *member) Settle(first Receipt, count int64, outcome Outcome) {
 	}
 	died, othersGain := m.settle(first, count, outcome)
 	if died {
-		d.buryDying()
+		d.moveDeadLetters()
 	}
 	if othersGain {
-		d.kick()
+		d.wake()
 	}
 }
 
@@ -172,7 +173,7 @@ func (m *member) settle(first Receipt, count int64, outcome Outcome) (died, othe
 		if d.singleActive {
 			m.recall() // so that nothing overtakes what has failed
 		}
-		deaths := d.rules.fail(first, count, outcome)
+		deaths := d.rules.retry(first, count, outcome)
 		d.dying, died = append(d.dying, deaths...), len(deaths) > 0
 	}
 	m.release(count)
@@ -188,7 +189,7 @@ func (m *member) release(count int64) {
 		m.window.used.Add(-count)
 	}
 	if d.active == m {
-		d.elect()
+		d.chooseActive()
 	}
 }
 
@@ -209,7 +210,7 @@ func (m *member) giveBack(unsent []assignment) {
 func (m *member) Cancel() {
 	d := m.dispatcher
 	defer m.leave()
-	defer d.kick()
+	defer d.wake()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	m.cancelled = true

@@ -27,11 +27,12 @@ func (d *dispatcher) admit(m *member) error {
 	if d.turn > 0 && d.turn < index && d.members[d.turn-1].priority == m.priority {
 		index = d.turn
 	}
-	if d.members = slices.Insert(d.members, index, m); index <= d.turn && d.turn > 0 {
+	d.members = slices.Insert(d.members, index, m)
+	if index <= d.turn && d.turn > 0 {
 		d.turn++
 	}
 	d.markTiers()
-	d.elect()
+	d.chooseActive()
 	return nil
 }
 
@@ -52,7 +53,8 @@ func (q *Queue) checkExclusive(options *ConsumerOptions, singleActive bool) erro
 func (d *dispatcher) remove(m *member) {
 	if index := slices.Index(d.members, m); index >= 0 {
 		d.members = slices.Delete(d.members, index, index+1)
-		if d.markTiers(); index < d.turn {
+		d.markTiers()
+		if index < d.turn {
 			d.turn--
 		}
 	}
@@ -68,8 +70,8 @@ func (d *dispatcher) markTiers() {
 	}
 }
 
-// population returns the number of members, and of the messages that they and cancelled ones hold.
-func (d *dispatcher) population() (members int, held int64) {
+// counts returns the number of members, and of the messages that they and cancelled ones hold.
+func (d *dispatcher) counts() (members int, held int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return len(d.members), d.held
@@ -87,7 +89,8 @@ func (d *dispatcher) assign(receipt Receipt, as stream.Delivery) bool {
 			if index < start || index >= end {
 				index = start
 			}
-			if index++; d.members[index-1].accept(receipt, as) {
+			index++
+			if d.members[index-1].accept(receipt, as) {
 				d.turn = index
 				return true
 			}
@@ -96,12 +99,13 @@ func (d *dispatcher) assign(receipt Receipt, as stream.Delivery) bool {
 	return false
 }
 
-// elect replaces the active member if its time is over.
-func (d *dispatcher) elect() {
+// chooseActive replaces the active member if its time is over.
+func (d *dispatcher) chooseActive() {
 	if d.active != nil && d.staysActive(d.active) {
 		return
 	}
-	if d.active = nil; d.singleActive && len(d.members) > 0 {
+	d.active = nil
+	if d.singleActive && len(d.members) > 0 {
 		d.active = d.members[0]
 	}
 }

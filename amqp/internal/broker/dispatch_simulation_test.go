@@ -163,13 +163,15 @@ func (s *simulation) deliver(m *member, room int) {
 	}
 	floor := s.floor()
 	progress, err := m.Deliver(func(d *broker.Delivery) bool {
-		if room--; room < 0 {
+		room--
+		if room < 0 {
 			return false
 		}
 		m.held = append(m.held, holding{d.Receipt, s.model.deliver(m, d, floor)})
 		return true
 	})
-	if amqptest.Check(s.t, err); len(m.held) > m.prefetch {
+	amqptest.Check(s.t, err)
+	if len(m.held) > m.prefetch {
 		s.t.Fatalf("a member with a prefetch of %d holds %d", m.prefetch, len(m.held))
 	}
 	if progress != stream.CaughtUp {

@@ -23,7 +23,8 @@ func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate
 		}
 		p.router.route(p.vhost, m.exchange, m)
 		copies := max(1, len(p.router.queues)+len(p.router.delays))
-		if total += (len(m.Envelope) + len(m.Body) + recordOverheadBytes) * copies; total > MaxAtomicBytes {
+		total += (len(m.Envelope) + len(m.Body) + recordOverheadBytes) * copies
+		if total > MaxAtomicBytes {
 			return nil, 0, refusal.Invalid.Errorf("the transaction would write over %d MiB, counting each queue's copy: commit sooner", MaxAtomicBytes>>20)
 		}
 		if err := p.admitProducer(m); err != nil {
@@ -36,7 +37,8 @@ func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate
 	}
 	fates = make([]Fate, len(messages))
 	for index := range messages {
-		if fates[index], err = p.add(&messages[index]); err != nil {
+		fates[index], err = p.add(&messages[index])
+		if err != nil {
 			return nil, 0, err
 		}
 	}

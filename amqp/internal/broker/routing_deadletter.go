@@ -57,7 +57,8 @@ func (p *Publisher) overflow(q *Queue, m *Message) error {
 	if slices.Contains(p.overflowed, q) {
 		return nil
 	}
-	if p.overflowed = append(p.overflowed, q); len(p.overflowed) == 1 {
+	p.overflowed = append(p.overflowed, q)
+	if len(p.overflowed) == 1 {
 		defer func() { p.overflowed = nil }()
 	}
 	return p.deadLetter(q, overflowReason, m.Envelope, m.Body)
@@ -115,7 +116,8 @@ func deathHeaders(deaths []wire.Table, current wire.Headers) wire.Headers {
 	}
 	added := wire.Headers(nil).Append(deathHeader, all).Append(wire.OwnDeathsHeader, true)
 	for _, detail := range []string{"exchange", "queue", "reason"} {
-		if added = added.Append("x-last-death-"+detail, deaths[0][detail]); !current.Get(wire.OwnDeathsHeader).Present() {
+		added = added.Append("x-last-death-"+detail, deaths[0][detail])
+		if !current.Get(wire.OwnDeathsHeader).Present() {
 			added = added.Append("x-first-death-"+detail, deaths[0][detail])
 		}
 	}

@@ -61,7 +61,8 @@ func (b *Broker) releaseDelayed() {
 	})()
 	for !b.stopped() {
 		due, next, err := b.store.Due(maxReleaseBytes)
-		if err = errors.Join(err, b.release(due)); err != nil {
+		err = errors.Join(err, b.release(due))
+		if err != nil {
 			b.logger.Error("could not route delayed messages", "error", err)
 		}
 		var alarm <-chan time.Time
@@ -91,12 +92,14 @@ func (b *Broker) release(due []stream.Scheduled) (err error) {
 		name, id, exchange, m := decodeDelayed(entry.Value)
 		if v, _ := b.VHost(name); v != nil && v.id == id {
 			p.vhost = v
-			if err = p.routeDue(exchange, m); err != nil {
+			err = p.routeDue(exchange, m)
+			if err != nil {
 				break
 			}
 		}
 		p.batch.Unschedule(entry)
-		if err = p.endMove(); err != nil {
+		err = p.endMove()
+		if err != nil {
 			break
 		}
 	}
@@ -107,7 +110,8 @@ func (b *Broker) release(due []stream.Scheduled) (err error) {
 func (p *Publisher) routeDue(exchange string, m *Message) error {
 	v := p.vhost
 	e, _ := v.Exchange(exchange)
-	if p.router.route(v, e, m); p.router.routed() {
+	p.router.route(v, e, m)
+	if p.router.routed() {
 		// Its publisher was confirmed long ago, so a full queue must not lose it either.
 		if fate, err := p.place(m); err != nil || fate != Refused {
 			return err

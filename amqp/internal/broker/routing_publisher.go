@@ -82,7 +82,8 @@ func (v *VHost) newMover() *Publisher { return &Publisher{vhost: v, splitBytes: 
 
 // Check refuses a message that may not be published.
 func (p *Publisher) Check(m *Message) (err error) {
-	if m.exchange, err = p.writableExchange(m.Envelope.Exchange()); err != nil {
+	m.exchange, err = p.writableExchange(m.Envelope.Exchange())
+	if err != nil {
 		return err
 	}
 	m.directions, m.checked = argument.Directions{}, true
@@ -130,7 +131,8 @@ func (p *Publisher) add(m *Message) (Fate, error) {
 	if !m.directions.Due.IsZero() {
 		return Accepted, p.schedule(m, m.exchange, m.directions.Due)
 	}
-	if p.router.route(p.vhost, m.exchange, m); !p.router.routed() {
+	p.router.route(p.vhost, m.exchange, m)
+	if !p.router.routed() {
 		p.vhost.broker.Counters.Unroutable.Add(1)
 		// A crash could still undo the change that took its route away.
 		p.ticket = max(p.ticket, stream.Ticket(p.vhost.broker.lastChange.Load()))
@@ -173,7 +175,8 @@ func (p *Publisher) place(m *Message) (fate Fate, err error) {
 			}
 			p.batch.Append(q.logs[0], &forStreams)
 		} else if !p.enqueue(q, m) {
-			if fate = Refused; q.settings.Load().Overflow == argument.RejectPublishDLX {
+			fate = Refused
+			if q.settings.Load().Overflow == argument.RejectPublishDLX {
 				overflowed = append(overflowed, q)
 			}
 		}
@@ -275,7 +278,8 @@ func (p *Publisher) Commit() (stream.Ticket, error) {
 
 // SetFrugal makes the publisher commit a wide fanout in smaller pieces, or stop doing so.
 func (p *Publisher) SetFrugal(frugal bool) {
-	if p.splitBytes = maxBatchBytes; frugal {
+	p.splitBytes = maxBatchBytes
+	if frugal {
 		p.splitBytes = frugalBatchBytes
 	}
 }

@@ -39,7 +39,8 @@ func (r *router) route(v *VHost, start *Exchange, m *Message) {
 		clear(r.seen)
 	}
 	var headers wire.Headers
-	if r.keys = append(r.keys[:0], m.Envelope.RoutingKey()); m.directions.Copied {
+	r.keys = append(r.keys[:0], m.Envelope.RoutingKey())
+	if m.directions.Copied {
 		r.keys = appendCopyKeys(r.keys, m.Envelope.Properties().Headers(), argument.CopyHeader, wire.BlindCopyHeader)
 	}
 	v.mu.RLock()

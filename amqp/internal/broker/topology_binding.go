@@ -148,7 +148,8 @@ func (d BindingDefinition) check() error {
 // resolveBinding finds the two ends of a binding, and changes nothing.
 func (v *VHost) resolveBinding(d BindingDefinition) (b *binding, err error) {
 	b = &binding{Binding: route.Binding[destination]{Key: d.Key, Arguments: d.Arguments}}
-	if b.source, err = v.findExchange(d.Source); err != nil {
+	b.source, err = v.findExchange(d.Source)
+	if err != nil {
 		return nil, err
 	}
 	if d.ToExchange {

@@ -43,7 +43,7 @@ func (b *Broker) Import(d Definitions) error {
 		return err
 	}
 	return b.change(&wholeLock{broker: b}, func(c *change) error {
-		plans, err := b.rehearse(d)
+		plans, err := b.validate(d)
 		if err == nil {
 			b.define(c, d, plans)
 		}
@@ -54,11 +54,11 @@ func (b *Broker) Import(d Definitions) error {
 // plan is the steps that give a vhost what it lacks. They have been checked, and cannot fail.
 type plan []func(*VHost, *change)
 
-// rehearse makes every check of an import, on copies of the vhosts.
-func (b *Broker) rehearse(d Definitions) (plans map[string]plan, err error) {
+// validate makes every check of an import, on copies of the vhosts.
+func (b *Broker) validate(d Definitions) (plans map[string]plan, err error) {
 	vhosts, users := map[string]*VHost{}, map[string]bool{}
 	for name, v := range b.vhosts {
-		vhosts[name] = v.understudy()
+		vhosts[name] = v.clone()
 	}
 	for _, definition := range d.VHosts {
 		if err := definition.check(); err != nil {
@@ -86,15 +86,16 @@ func (b *Broker) rehearse(d Definitions) (plans map[string]plan, err error) {
 		if vhosts[name] == nil {
 			return nil, refusal.Invalid.Errorf("vhost '%s' not found: define it too", name)
 		}
-		if plans[name], err = vhosts[name].rehearse(topology); err != nil {
+		plans[name], err = vhosts[name].validate(topology)
+		if err != nil {
 			return nil, err
 		}
 	}
 	return plans, nil
 }
 
-// understudy returns a copy that is good only for checks.
-func (v *VHost) understudy() *VHost {
+// clone returns a copy that is good only for checks.
+func (v *VHost) clone() *VHost {
 	copied := &VHost{
 		broker: v.broker, name: v.name, definition: v.definition, bindings: v.bindings,
 		exchanges: maps.Clone(v.exchanges), queues: maps.Clone(v.queues),
@@ -103,7 +104,7 @@ func (v *VHost) understudy() *VHost {
 	return copied
 }
 
-func (v *VHost) rehearse(t *Topology) (steps plan, err error) {
+func (v *VHost) validate(t *Topology) (steps plan, err error) {
 	for _, policy := range t.Policies {
 		steps = append(steps, func(v *VHost, c *change) { v.putPolicy(c, policy) })
 	}
@@ -126,7 +127,7 @@ func (v *VHost) rehearse(t *Topology) (steps plan, err error) {
 		}
 	}
 	for _, d := range t.Bindings {
-		if err := cmp.Or(d.check(), v.rehearseBinding(d)); err != nil {
+		if err := cmp.Or(d.check(), v.validateBinding(d)); err != nil {
 			return nil, fmt.Errorf("the binding from '%s' to '%s' in vhost '%s': %w", d.Source, d.Destination, v.name, err)
 		}
 		steps = append(steps, func(v *VHost, c *change) {
@@ -137,8 +138,8 @@ func (v *VHost) rehearse(t *Topology) (steps plan, err error) {
 	return steps, nil
 }
 
-// rehearseBinding only counts, since the copy shares its exchanges with the vhost.
-func (v *VHost) rehearseBinding(d BindingDefinition) error {
+// validateBinding only counts, since the copy shares its exchanges with the vhost.
+func (v *VHost) validateBinding(d BindingDefinition) error {
 	b, err := v.resolveBinding(d)
 	if err != nil || b.source.outbound[d.identity()] != nil {
 		return err
@@ -149,7 +150,7 @@ func (v *VHost) rehearseBinding(d BindingDefinition) error {
 	return err
 }
 
-// define carries out what has been rehearsed.
+// define carries out what has been validated.
 func (b *Broker) define(c *change, d Definitions, plans map[string]plan) {
 	if d.ClusterName != "" {
 		b.nameCluster(c, d.ClusterName)
@@ -162,7 +163,8 @@ func (b *Broker) define(c *change, d Definitions, plans map[string]plan) {
 		}
 	}
 	for _, user := range d.Users {
-		if user.Permissions = nil; b.users[user.Name] != nil {
+		user.Permissions = nil
+		if b.users[user.Name] != nil {
 			user.Permissions = b.users[user.Name].Permissions
 		}
 		b.putUser(c, &user)

@@ -104,7 +104,8 @@ func (s *Session) InspectExchange(name string) error {
 func (s *Session) DeclareExchange(definition ExchangeDefinition) (created bool, err error) {
 	v := s.vhost
 	settings, _, invalid := argument.ParseExchange(definition.Type, definition.Arguments)
-	if err = s.require(auth.Configure, exchangeKind, definition.Name); err == nil && invalid == nil && settings.Alternate != nil {
+	err = s.require(auth.Configure, exchangeKind, definition.Name)
+	if err == nil && invalid == nil && settings.Alternate != nil {
 		err = cmp.Or(s.require(auth.Read, exchangeKind, definition.Name), s.require(auth.Write, exchangeKind, *settings.Alternate))
 	}
 	if err != nil {
@@ -112,7 +113,8 @@ func (s *Session) DeclareExchange(definition ExchangeDefinition) (created bool, 
 	}
 	err = v.change(func(c *change) error {
 		settings, exists, err := v.checkExchange(definition)
-		if created = err == nil && !exists; created {
+		created = err == nil && !exists
+		if created {
 			v.addExchange(c, definition, settings)
 		}
 		return err
@@ -148,7 +150,8 @@ func (d ExchangeDefinition) meanings(arguments argument.Meanings) argument.Meani
 
 func withFlags(meanings argument.Meanings, flags map[string]bool) argument.Meanings {
 	for name, set := range flags {
-		if meanings[name] = "'false'"; set {
+		meanings[name] = "'false'"
+		if set {
 			meanings[name] = "'true'"
 		}
 	}

@@ -200,7 +200,7 @@ func (q *Queue) enforce() {
 		q.logs[0].SetRetention(q.settings.Load().Retention)
 		return
 	}
-	q.backlog.kick()
+	q.backlog.wake()
 	q.touch()
 }
 

@@ -65,11 +65,13 @@ func (s *Session) DeclareQueue(d QueueDefinition) (Declared, error) {
 	var q *Queue
 	var created bool
 	err := v.change(func(c *change) error {
-		if q = v.queues[d.Name]; q != nil && (q.Exclusive != d.Exclusive || s.checkOwner(q) != nil) {
+		q = v.queues[d.Name]
+		if q != nil && (q.Exclusive != d.Exclusive || s.checkOwner(q) != nil) {
 			return q.errLocked()
 		}
 		settings, err := v.checkQueue(&d, serverNamed)
-		if created = err == nil && q == nil; created {
+		created = err == nil && q == nil
+		if created {
 			s.own(v.addQueue(c, d, settings))
 			q = v.queues[d.Name]
 		}
@@ -175,7 +177,8 @@ func (v *VHost) addQueue(c *change, d QueueDefinition, settings argument.Queue) 
 	var groups []*stream.Group
 	for range settings.MaxPriority + 1 {
 		log := v.broker.store.CreateLog(&c.batch, options)
-		if logs = append(logs, log); !isStream {
+		logs = append(logs, log)
+		if !isStream {
 			groups = append(groups, log.CreateGroup(&c.batch, "", 0))
 		}
 	}
@@ -199,7 +202,8 @@ func (v *VHost) saveQueue(c *change, d QueueDefinition, logs []*stream.Log) {
 
 func (v *VHost) insertQueue(d QueueDefinition, settings argument.Queue, logs []*stream.Log, groups []*stream.Group) *Queue {
 	q := &Queue{QueueDefinition: d, vhost: v, declared: settings, logs: logs}
-	if q.choosePolicy(); !q.IsStream() {
+	q.choosePolicy()
+	if !q.IsStream() {
 		q.backlog = newBacklog(q, groups)
 	} else {
 		for _, stored := range groups {
@@ -235,14 +239,16 @@ func (v *VHost) loadQueue(r record) error {
 
 // streamOnDemand finds a queue, or makes a stream of that name for the server's own use.
 func (v *VHost) streamOnDemand(name string, arguments wire.Table) (q *Queue, err error) {
-	if q, err = v.Queue(name); err == nil {
+	q, err = v.Queue(name)
+	if err == nil {
 		return q, nil
 	}
 	arguments[argument.TypeArgument] = string(argument.Stream)
 	// What is then written to it comes later in the same write-ahead log, so there is no need to wait.
 	err = v.broker.apply(&v.mu, v.ifAlive(func(c *change) error {
 		settings, _, err := argument.ParseQueue(arguments)
-		if q = v.queues[name]; q == nil && err == nil {
+		q = v.queues[name]
+		if q == nil && err == nil {
 			q = v.addQueue(c, QueueDefinition{Name: name, Durable: true, Arguments: arguments}, settings)
 		}
 		return err

@@ -33,7 +33,7 @@ func (s *Session) DeleteQueue(name string, conditions Conditions) (messages int6
 		if conditions.IfEmpty && (stats.Ready > 0 || unreadable != nil) {
 			return refusal.Invalid.Errorf("%s not empty", q.label())
 		}
-		if !q.condemn(func() bool { return !conditions.IfUnused || len(q.consumers) == 0 }) {
+		if !q.markDeletedIf(func() bool { return !conditions.IfUnused || len(q.consumers) == 0 }) {
 			return refusal.Invalid.Errorf("%s in use", q.label())
 		}
 		messages = stats.Ready
@@ -43,8 +43,8 @@ func (s *Session) DeleteQueue(name string, conditions Conditions) (messages int6
 	return messages, err
 }
 
-// condemn shuts out new consumers if the condition holds, and reports whether it did.
-func (q *Queue) condemn(condition func() bool) bool {
+// markDeletedIf shuts out new consumers if the condition holds, and reports whether it did.
+func (q *Queue) markDeletedIf(condition func() bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.deleted = q.deleted || condition()
@@ -53,7 +53,7 @@ func (q *Queue) condemn(condition func() bool) bool {
 
 // removeQueue deletes a queue. Its consumers find out from its logs.
 func (v *VHost) removeQueue(c *change, q *Queue) {
-	q.condemn(func() bool { return true })
+	q.markDeletedIf(func() bool { return true })
 	delete(v.queues, q.Name)
 	q.clearFootprint()
 	if q.owner != nil {
@@ -76,7 +76,7 @@ func (q *Queue) deleteIf(condition func() bool) {
 		return
 	}
 	err := v.broker.apply(&v.mu, func(c *change) error {
-		if v.queues[q.Name] == q && q.condemn(func() bool { return len(q.consumers) == 0 && condition() }) {
+		if v.queues[q.Name] == q && q.markDeletedIf(func() bool { return len(q.consumers) == 0 && condition() }) {
 			v.removeQueue(c, q)
 		}
 		return nil
@@ -100,7 +100,8 @@ func (q *Queue) restartExpiry() {
 		return
 	}
 	lifetime := time.Duration(expires) * time.Millisecond
-	if q.lastUsed = time.Now(); q.unused != nil {
+	q.lastUsed = time.Now()
+	if q.unused != nil {
 		q.unused.Reset(lifetime)
 		return
 	}

@@ -77,7 +77,8 @@ func (b *Broker) load() (wasSetUp bool, err error) {
 	})
 	for index := 0; err == nil && index < len(all); index++ {
 		var fields wire.Table
-		if fields, err = wire.DecodeTable(all[index].value); err == nil {
+		fields, err = wire.DecodeTable(all[index].value)
+		if err == nil {
 			err = b.loadRecord(all[index].kind, record(fields))
 		}
 	}

@@ -33,7 +33,8 @@ func (v *VHost) dropQueueRecord(r record, missing string) error {
 // vhostOf finds the vhost that a record names, or defines it again.
 func (b *Broker) vhostOf(r record) (v *VHost, err error) {
 	name := field[string](r, "vhost")
-	if v = b.vhosts[name]; v != nil {
+	v = b.vhosts[name]
+	if v != nil {
 		return v, nil
 	}
 	b.logger.Warn("defining a vhost again that has lost its definition", "vhost", name)
