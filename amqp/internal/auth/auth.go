@@ -12,10 +12,16 @@
 package auth
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"errors"
 	"log/slog"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -31,7 +37,15 @@ const (
 
 // Credentials are what a client has shown, and where it is.
 type Credentials struct {
+	// Password may be a token, and then the Name is ignored.
 	Name, Password string
+	// Bearer says that the Password can only be a token.
+	Bearer bool
+	// ByCertificate asks for a login by the certificate in TLS, and not by a password.
+	ByCertificate bool
+	TLS           tls.ConnectionState
+	// Origin is the site whose page is the client, if it is one.
+	Origin string
 	// Remote is the client's address, with or without a port.
 	Remote string
 }
@@ -43,6 +57,10 @@ type Options struct {
 	Logger   *slog.Logger
 	// MaxHashes is how many passwords may be hashed at once. Each keeps a core busy.
 	MaxHashes int
+	// Tokens is nil if no token is accepted.
+	Tokens *Tokens
+	// Certificates allows logins by certificate.
+	Certificates bool
 }
 
 // Authenticator checks logins. It is safe for concurrent use.
@@ -63,7 +81,15 @@ var (
 	errWrongPassword = errors.New("wrong password")
 )
 
-var errRemoteGuest = refusal.Forbidden.Errorf("guest may log in only from loopback")
+var (
+	errRemoteGuest = refusal.Forbidden.Errorf("guest may log in only from loopback")
+	errGuestInPage = refusal.Forbidden.Errorf("guest may not log in from a web page")
+)
+
+// AcceptsCertificate reports whether a client with that TLS state should be offered a login by certificate.
+func (a *Authenticator) AcceptsCertificate(state tls.ConnectionState) bool {
+	return a.options.Certificates && len(state.VerifiedChains) > 0
+}
 
 // Login returns the user that the credentials prove. A refusal is slow, and
 // logged; a repeat of a good login is cheap.
@@ -74,7 +100,7 @@ func (a *Authenticator) Login(ctx context.Context, c Credentials) (*User, error)
 	if cause == nil {
 		return user, nil
 	}
-	a.options.Logger.Warn("login refused", "user", c.Name[:min(len(c.Name), maxLoggedNameBytes)], "remote", c.Remote, "cause", cause.Error())
+	a.options.Logger.Warn("login refused", "user", loggedName(c.Name), "remote", c.Remote, "cause", cause.Error())
 	select {
 	case <-refuseAt.C:
 	case <-ctx.Done():
@@ -87,7 +113,61 @@ func (a *Authenticator) Login(ctx context.Context, c Credentials) (*User, error)
 
 // identify chooses the kind of login. The client is told an error only if it is a refusal.
 func (a *Authenticator) identify(ctx context.Context, c Credentials) (*User, error) {
-	return a.byPassword(ctx, c)
+	switch {
+	case c.ByCertificate:
+		return a.byCertificate(c.TLS)
+	case c.Bearer || a.options.Tokens != nil && isToken(c.Password):
+		return a.byToken(ctx, c.Password)
+	default:
+		return a.byPassword(ctx, c)
+	}
+}
+
+// loggedName hides a token that was given in place of a name.
+func loggedName(name string) string {
+	if isToken(name) || strings.HasPrefix(name, "eyJ") { // That is how base64 begins a JSON object.
+		return "(a token)"
+	}
+	return name[:min(len(name), maxLoggedNameBytes)]
+}
+
+func (a *Authenticator) byToken(ctx context.Context, text string) (*User, error) {
+	if a.options.Tokens == nil {
+		return nil, refusal.Forbidden.Errorf("this server accepts no tokens")
+	}
+	user, err := a.options.Tokens.verify(ctx, text)
+	if err != nil {
+		return nil, err
+	}
+	if user.Name == Guest || a.options.FindUser(user.Name) != nil {
+		return nil, refusal.Forbidden.Errorf("the token's sub '%s' is the name of a stored user", user.Name)
+	}
+	return user, nil
+}
+
+func (a *Authenticator) byCertificate(state tls.ConnectionState) (*User, error) {
+	if !a.AcceptsCertificate(state) {
+		return nil, refusal.Forbidden.Errorf("EXTERNAL needs a verified client certificate, and a server that takes those as logins")
+	}
+	certificate := state.VerifiedChains[0][0]
+	subject := distinguishedName(certificate)
+	user := cmp.Or(a.options.FindUser(subject), a.options.FindUser(certificate.Subject.CommonName))
+	switch {
+	case user == nil:
+		return nil, refusal.Forbidden.Errorf("no user has the name %.200q, or its common name", subject)
+	case user.Name == Guest:
+		return nil, refusal.Forbidden.Errorf("guest may not log in by certificate")
+	}
+	return user, nil
+}
+
+// distinguishedName writes a subject as RFC 4514 does, in the certificate's own order, which Subject.String does not keep.
+func distinguishedName(certificate *x509.Certificate) string {
+	var names pkix.RDNSequence
+	if _, err := asn1.Unmarshal(certificate.RawSubject, &names); err != nil {
+		return certificate.Subject.String()
+	}
+	return names.String()
 }
 
 func (a *Authenticator) byPassword(ctx context.Context, c Credentials) (*User, error) {
@@ -95,6 +175,8 @@ func (a *Authenticator) byPassword(ctx context.Context, c Credentials) (*User, e
 	switch {
 	case c.Name == Guest && !host.IsLoopback():
 		return nil, errRemoteGuest
+	case c.Name == Guest && c.Origin != "":
+		return nil, errGuestInPage
 	case user == nil:
 		return nil, errNoSuchUser
 	case c.Password == "": // RabbitMQ hashes this for users who must not log in by password.

@@ -3,6 +3,7 @@ package auth
 import (
 	"maps"
 	"slices"
+	"strings"
 )
 
 // The tags that mean something.
@@ -26,6 +27,10 @@ type User struct {
 	Tags     []string
 	// Permissions are by vhost.
 	Permissions map[string]*Permission
+	// Topics limit routing keys. An exchange that has no entry is not limited.
+	Topics map[Topic]*TopicPermission
+	// Token is set for a user who is not stored, and whose rights are a token's scopes.
+	Token *Token
 }
 
 // HasTag reports whether the user has any of the tags.
@@ -37,11 +42,31 @@ func (u *User) HasTag(tags ...string) bool {
 func (u *User) LoopbackOnly() bool { return u.Name == Guest }
 
 // MayOpen reports whether the user may connect to a vhost.
-func (u *User) MayOpen(vhost string) bool { return u.Permissions[vhost] != nil }
+func (u *User) MayOpen(vhost string) bool {
+	if u.Token != nil {
+		return u.Token.opens(vhost)
+	}
+	return u.Permissions[vhost] != nil
+}
 
 // Allows reports whether the user has a right to the queue or exchange of that name.
 func (u *User) Allows(vhost string, right Right, name string) bool {
+	if u.Token != nil {
+		return u.Token.allows(vhost, right, name)
+	}
 	return u.Permissions[vhost].Allows(right, name)
+}
+
+// Confined reports whether the user must keep to its own cursors and producers
+// in a stream, and out of its groups. That is so for a token that may not configure it.
+func (u *User) Confined(vhost, stream string) bool {
+	return u.Token != nil && !u.Token.allows(vhost, Configure, stream)
+}
+
+// Owns reports whether the name of a cursor or a producer is the user's name, or begins with that and a slash.
+func (u *User) Owns(name string) bool {
+	owner, _, _ := strings.Cut(name, "/")
+	return owner == u.Name
 }
 
 // WithPermission returns a copy with that permission in a vhost, or with none if it is nil.
