@@ -1,13 +1,9 @@
 package stream
 
-import "encoding/binary"
+import "github.com/runnel/runnel/stream/internal/format"
 
-const (
-	// maxBurstHeadBytes is the most that a burst's four varints take.
-	maxBurstHeadBytes = 4 * binary.MaxVarintLen64
-	// plainChunkFactor enlarges chunks that have no terms, as a replay pays for each chunk that it opens.
-	plainChunkFactor = 3
-)
+// plainChunkFactor enlarges chunks that have no terms, as a replay pays for each chunk that it opens.
+const plainChunkFactor = 3
 
 // append gives offsets to a log's pending records and stores them. A few go to
 // the tail as one burst; once there is half a chunk, the tail and the new
@@ -17,7 +13,7 @@ func (w *write) append(p *pendingAppend, now int64) error {
 	log := p.log
 	// What is dropped is urgent too: its original, or the log's deletion, may still await the fsync.
 	w.urgent = w.urgent || !log.options.Async
-	if log.deleted.Load() {
+	if log.deleting {
 		return nil
 	}
 	change := logChange{log: log, head: log.applied}
@@ -25,10 +21,10 @@ func (w *write) append(p *pendingAppend, now int64) error {
 	if err != nil || p.count == 0 {
 		return err
 	}
-	b := burst{first: change.head.next, arrival: max(now, change.head.newest), count: p.count, length: int64(len(p.records))}
-	change.head.tally = tally{next: b.first + b.count, bytes: change.head.bytes + p.size, newest: b.arrival}
+	b := format.Burst{First: change.head.Next, Arrival: max(now, change.head.Newest), Count: p.count, Length: int64(len(p.records))}
+	change.head.Tally = format.Tally{Next: b.First + b.Count, Bytes: change.head.Bytes + p.size, Newest: b.Arrival}
 	// Only summaries lead to large bodies, so a tail holds none.
-	if hasLargeBody || change.head.tailBytes+b.length >= int64(w.store.options.ChunkBytes/2) {
+	if hasLargeBody || change.head.TailBytes+b.Length >= int64(w.store.options.ChunkBytes/2) {
 		err = w.seal(&change, b, p)
 	} else {
 		w.extendTail(&change, b, p.records)
@@ -38,7 +34,7 @@ func (w *write) append(p *pendingAppend, now int64) error {
 }
 
 // resolveSpecial drops duplicates from the pending records, and stores large bodies.
-func (w *write) resolveSpecial(p *pendingAppend, h *head) (hasLargeBody bool, err error) {
+func (w *write) resolveSpecial(p *pendingAppend, h *format.Head) (hasLargeBody bool, err error) {
 	if len(p.special) == 0 {
 		return false, nil
 	}
@@ -54,7 +50,7 @@ func (w *write) resolveSpecial(p *pendingAppend, h *head) (hasLargeBody bool, er
 			p.count, p.size = p.count-1, p.size-special.size
 		} else if special.largeBody != nil {
 			hasLargeBody = true
-			binary.BigEndian.PutUint64(p.records[special.end-8:], w.putLargeBody(special.largeBody))
+			format.SetBodyAddress(p.records[:special.end], w.putLargeBody(special.largeBody))
 		}
 	}
 	p.records = append(kept, p.records[from:]...)
@@ -62,19 +58,19 @@ func (w *write) resolveSpecial(p *pendingAppend, h *head) (hasLargeBody bool, er
 	return hasLargeBody, nil
 }
 
-func (w *write) extendTail(change *logChange, b burst, records []byte) {
-	var headBuffer [maxBurstHeadBytes]byte
-	stored := w.setJoined(w.keyOf(kindTail, change.log.id, uint64(b.first)), b.appendHead(headBuffer[:0]), records)
+func (w *write) extendTail(change *logChange, b format.Burst, records []byte) {
+	var headBuffer [format.MaxBurstHeadBytes]byte
+	stored := w.batch.SetJoined(w.keyOf(format.KindTail, change.log.id, uint64(b.First)), b.AppendHead(headBuffer[:0]), records)
 	// A tail that has left the cache stays out until a reader or a seal needs it.
-	if tail := change.log.cachedTail(); tail != nil || change.head.tailBytes == 0 {
+	if tail := change.log.cachedTail(); tail != nil || change.head.TailBytes == 0 {
 		tail = append(tail, stored...)
 		change.tail = tail
 	}
-	change.head.tailBytes += int64(len(stored))
+	change.head.TailBytes += int64(len(stored))
 }
 
 // seal stores the tail and the burst as chunks of about equal size.
-func (w *write) seal(change *logChange, b burst, p *pendingAppend) error {
+func (w *write) seal(change *logChange, b format.Burst, p *pendingAppend) error {
 	tail, err := w.currentTail(change.log)
 	if err != nil {
 		return err
@@ -87,19 +83,17 @@ func (w *write) seal(change *logChange, b burst, p *pendingAppend) error {
 	total := len(tail) + len(records)
 	target := total / ((total + chunkBytes - 1) / chunkBytes)
 	h := &change.head
-	for rest := (decoder{data: records}); len(rest.data) > 0; tail = nil {
-		records = rest.data
-		for b.count = 0; len(rest.data) > 0 && (b.count == 0 || len(tail)+len(records)-len(rest.data) < target); b.count++ {
-			rest.bytes()
-		}
-		b.length = int64(len(records) - len(rest.data))
-		var headBuffer [maxBurstHeadBytes]byte
-		if err := w.sealChunk(change.log, h.sealed, b.first+b.count, tail, b.appendHead(headBuffer[:0]), records[:b.length]); err != nil {
+	for ; len(records) > 0; tail = nil {
+		var taken []byte
+		taken, records, b.Count = format.CutRecords(records, target-len(tail))
+		b.Length = int64(len(taken))
+		var headBuffer [format.MaxBurstHeadBytes]byte
+		if err := w.sealChunk(change.log, h.Sealed, b.First+b.Count, tail, b.AppendHead(headBuffer[:0]), taken); err != nil {
 			return err
 		}
-		b.first += b.count
-		h.sealed = b.first
+		b.First += b.Count
+		h.Sealed = b.First
 	}
-	h.tailBytes = 0
+	h.TailBytes = 0
 	return nil
 }

@@ -8,12 +8,9 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/runnel/runnel/stream/internal/engine"
 )
 
 // A backup is a tar archive of FORMAT, then Pebble's files under pebble/, then
@@ -30,36 +27,22 @@ func (s *Store) Backup(w io.Writer) (err error) {
 	if damage := s.Health().Damage; damage != nil {
 		return damage
 	}
-	files := s.options.FS
-	folder := files.PathJoin(s.options.Dir, scratchFolder, strconv.FormatInt(s.backups.Add(1), 10))
-	defer func() { err = errors.Join(err, s.removeCheckpoint(folder)) }()
-	if err := s.checkpoint(folder); err != nil {
-		return err
-	}
-	names, err := files.List(folder)
+	checkpoint, err := s.checkpoint()
 	if err != nil {
 		return err
 	}
-	slices.Sort(names)
+	defer func() { err = errors.Join(err, checkpoint.Remove()) }()
 
 	sum := sha256.New()
 	archive := tar.NewWriter(io.MultiWriter(w, sum))
-	if err := s.archiveFile(archive, formatFile, files.PathJoin(s.options.Dir, formatFile)); err != nil {
+	if err := s.archiveFile(archive, engine.FormatFile, s.options.FS.PathJoin(s.options.Dir, engine.FormatFile)); err != nil {
 		return err
 	}
-	for _, name := range names {
-		// The tables hold all that is promised, whereas a write-ahead log that was
-		// copied while it was written can look damaged.
-		if strings.HasSuffix(name, ".log") {
-			continue
+	for _, name := range checkpoint.Names {
+		if err := checkpoint.Validate(name); err != nil {
+			return err
 		}
-		// Damage where nobody reads would otherwise be found only when the backup is needed.
-		if strings.HasSuffix(name, ".sst") {
-			if err := withTable(files, files.PathJoin(folder, name), (*sstable.Reader).ValidateBlockChecksums); err != nil {
-				return s.inspect(fmt.Errorf("%s: %w", name, err))
-			}
-		}
-		if err := s.archiveFile(archive, pebbleFolder+"/"+name, files.PathJoin(folder, name)); err != nil {
+		if err := s.archiveFile(archive, engine.PebbleFolder+"/"+name, checkpoint.Path(name)); err != nil {
 			return err
 		}
 	}
@@ -72,28 +55,17 @@ func (s *Store) Backup(w io.Writer) (err error) {
 	return archive.Close()
 }
 
-// checkpoint puts every commit so far in tables, and links those into the folder.
-func (s *Store) checkpoint(folder string) error {
+// checkpoint saves what is unsaved, and makes a checkpoint of every commit so far.
+func (s *Store) checkpoint() (*engine.Checkpoint, error) {
 	s.keepOpen.Lock()
 	defer s.keepOpen.Unlock()
 	if s.released {
-		return ErrClosed
+		return nil, ErrClosed
 	}
 	if err := errors.Join(s.saveGroups(context.Background()), s.saveFloors()); err != nil {
-		return err
+		return nil, err
 	}
-	if err := s.db.Flush(); err != nil {
-		return err
-	}
-	return s.inspect(s.db.Checkpoint(folder))
-}
-
-func (s *Store) removeCheckpoint(folder string) error {
-	err := s.options.FS.RemoveAll(folder)
-	s.keepOpen.Lock()
-	defer s.keepOpen.Unlock()
-	_ = s.options.FS.Remove(s.options.FS.PathDir(folder)) // it stays while another backup uses it
-	return err
+	return s.engine.Checkpoint()
 }
 
 func (s *Store) archiveHeader(name string, size int64) *tar.Header {

@@ -13,6 +13,9 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 type writerFunc func([]byte) (int, error)
@@ -46,7 +49,7 @@ func TestBackupOfARunningStoreRestores(t *testing.T) {
 		}
 		return archive.Write(data)
 	})))
-	wantAbsent(t, vfs.Default, filepath.Join(f.options.Dir, scratchFolder))
+	wantAbsent(t, vfs.Default, filepath.Join(f.options.Dir, engine.ScratchFolder))
 
 	options := Options{FS: vfs.Default, Dir: filepath.Join(t.TempDir(), "new", "data")}
 	check(t, Restore(&archive, options))
@@ -67,11 +70,11 @@ func TestInterruptedBackupLeavesNothing(t *testing.T) {
 		crashed = files.CrashClone(vfs.CrashCloneCfg{})
 		return 0, io.ErrClosedPipe
 	})), io.ErrClosedPipe)
-	wantAbsent(t, files, "/data/"+scratchFolder)
+	wantAbsent(t, files, "/data/"+engine.ScratchFolder)
 
-	equal(t, "the crash left files", len(listFiles(t, crashed, "/data/"+scratchFolder)) > 0, true)
+	equal(t, "the crash left files", len(listFiles(t, crashed, "/data/"+engine.ScratchFolder)) > 0, true)
 	newFixture(t, Options{FS: crashed})
-	wantAbsent(t, crashed, "/data/"+scratchFolder)
+	wantAbsent(t, crashed, "/data/"+engine.ScratchFolder)
 }
 
 func TestRestoreDetectsEveryCutAndFlip(t *testing.T) {
@@ -113,15 +116,15 @@ func TestRestoreRefusesADirectoryWithData(t *testing.T) {
 
 func TestRestoreRefusesForeignEntries(t *testing.T) {
 	for _, header := range []tar.Header{
-		{Name: "../outside"}, {Name: "/outside"}, {Name: "pebble/../../outside"}, {Name: "pebble/LOCK"}, {Name: witnessFile},
+		{Name: "../outside"}, {Name: "/outside"}, {Name: "pebble/../../outside"}, {Name: "pebble/LOCK"}, {Name: engine.MarkerFile},
 		{Name: "pebble/000001.sst", Typeflag: tar.TypeSymlink, Linkname: "/outside"},
-		{Name: "pebble/000001.sst", Typeflag: tar.TypeLink, Linkname: formatFile},
+		{Name: "pebble/000001.sst", Typeflag: tar.TypeLink, Linkname: engine.FormatFile},
 	} {
-		const format = "runnel format 1\n"
+		const formatText = "runnel format 1\n"
 		var data bytes.Buffer
 		archive := tar.NewWriter(&data)
-		check(t, archive.WriteHeader(&tar.Header{Name: formatFile, Size: int64(len(format))}))
-		_, err := io.WriteString(archive, format)
+		check(t, archive.WriteHeader(&tar.Header{Name: engine.FormatFile, Size: int64(len(formatText))}))
+		_, err := io.WriteString(archive, formatText)
 		check(t, errors.Join(err, archive.WriteHeader(&header), archive.Close()))
 		files := vfs.NewMem()
 		if err := Restore(&data, Options{FS: files, Dir: "/data"}); err == nil || !strings.Contains(err.Error(), "no file of a store") {
@@ -147,7 +150,7 @@ func TestBackupFindsDamageThatNobodyHasRead(t *testing.T) {
 func TestRestoreRefusesABackupOfDamage(t *testing.T) {
 	f := newFixture(t, Options{})
 	f.fill(f.createLog(LogOptions{}), 100, 1000)
-	check(t, f.db.Delete(kindPayload.key(0), nil))
+	check(t, f.engine.DB().Delete(format.KindPayload.Key(0), nil))
 	files := vfs.NewMem()
 	wantError(t, Restore(bytes.NewReader(f.backup()), Options{FS: files, Dir: "/data"}), ErrDamaged)
 	wantAbsent(t, files, "/data")

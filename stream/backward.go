@@ -29,14 +29,14 @@ func (c *Cursor) startBehind(options CursorOptions) error {
 // walkBack moves the position back a chunk at a time, and reports whether it has arrived.
 func (c *Cursor) walkBack() bool {
 	w := &c.walker
-	floor := w.view.front.floor
+	floor := w.view.front.Floor
 	var selected []int64
 	for c.position > floor {
 		if c.budget <= 0 {
 			return false
 		}
 		if skipped, ok := c.skipRun(c.position - 1); ok {
-			c.position = skipped.first
+			c.position = skipped.First
 			continue
 		}
 		if !w.seek(c.position - 1) {
@@ -55,7 +55,7 @@ func (c *Cursor) walkBack() bool {
 			c.position = selected[surplus]
 			break
 		}
-		c.position, c.behind = min(w.chunk.first, c.position-1), c.behind-int64(len(selected))
+		c.position, c.behind = min(w.chunk.First, c.position-1), c.behind-int64(len(selected))
 	}
 	c.position, c.behind = max(c.position, floor), 0
 	return true

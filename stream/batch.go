@@ -6,11 +6,12 @@ import (
 	"slices"
 
 	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // LargeBody is the size above which a body is stored apart from its chunk, in
 // parts of this size, so that no reader has to hold it whole.
-const LargeBody = 128 << 10
+const LargeBody = format.PartBytes
 
 // Entry is a message to append.
 type Entry struct {
@@ -70,7 +71,7 @@ type settlement struct {
 func (b *Batch) Append(log *Log, entry *Entry) {
 	p := b.pendingFor(log)
 	start := len(p.records)
-	p.records = appendRecord(p.records, entry)
+	p.records = format.AppendRecord(p.records, entry.Size, entry.Terms, entry.Head, entry.Body)
 	p.count++
 	p.size += entry.Size
 	p.hasTerms = p.hasTerms || len(entry.Terms) > 0
@@ -111,7 +112,7 @@ func (s *Store) CreateLog(b *Batch, options LogOptions) *Log {
 	options.Async = options.Async || options.Transient
 	log := &Log{store: s, id: s.nextID.Add(1), options: options}
 	b.creations = append(b.creations, func(w *write) error {
-		w.saveHead(log, head{}, false)
+		w.saveHead(log, format.Head{}, false)
 		w.urgent = w.urgent || !options.Transient
 		w.then(func() {
 			s.logsMu.Lock()
@@ -127,7 +128,7 @@ func (s *Store) CreateLog(b *Batch, options LogOptions) *Log {
 // space comes back in the background.
 func (b *Batch) DeleteLog(log *Log) {
 	b.changes = append(b.changes, func(w *write) error {
-		if log.deleted.Load() {
+		if log.deleting {
 			return nil
 		}
 		current := log.applied
@@ -139,8 +140,9 @@ func (b *Batch) DeleteLog(log *Log) {
 		w.saveHead(log, current, true)
 		w.urgent = w.urgent || !log.options.Transient
 		w.then(func() {
+			log.deleting = true
 			log.deleted.Store(true)
-			log.watchers.wake()
+			log.watchers.Wake()
 			log.markUntidy()
 		})
 		return nil
@@ -151,7 +153,7 @@ func (b *Batch) DeleteLog(log *Log) {
 func (b *Batch) SetMetadata(key string, value []byte) {
 	value = bytes.Clone(value)
 	b.changes = append(b.changes, func(w *write) error {
-		w.set(append(kindMetadata.key(), key...), value)
+		w.set(format.MetadataKey(key), value)
 		w.urgent = true
 		return nil
 	})
@@ -160,7 +162,7 @@ func (b *Batch) SetMetadata(key string, value []byte) {
 // DeleteMetadata removes what SetMetadata stored.
 func (b *Batch) DeleteMetadata(key string) {
 	b.changes = append(b.changes, func(w *write) error {
-		w.remove(append(kindMetadata.key(), key...), 0)
+		w.remove(format.MetadataKey(key), 0)
 		w.urgent = true
 		return nil
 	})
@@ -169,7 +171,7 @@ func (b *Batch) DeleteMetadata(key string) {
 // Metadata visits all metadata in key order. The value is valid only during
 // the visit, which must not call the store.
 func (s *Store) Metadata(visit func(key string, value []byte) error) error {
-	return s.scan(kindMetadata.all(), func(key, value []byte) error { return visit(string(key[1:]), value) })
+	return s.scan(format.KindMetadata.All(), func(key, value []byte) error { return visit(string(key[1:]), value) })
 }
 
 // Settle settles a message that is out with a group, as Group.Ack does, but
@@ -193,7 +195,8 @@ func (b *Batch) reset() {
 	retained := 0
 	for index := range b.appends {
 		records := b.appends[index].records[:0]
-		if retained += cap(records); retained > maxRetainedRecordBytes {
+		retained += cap(records)
+		if retained > maxRetainedRecordBytes {
 			records = nil
 		}
 		b.appends[index] = pendingAppend{records: records}

@@ -1,25 +1,29 @@
 package stream
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/runnel/runnel/stream/internal/format"
+)
 
 // Body reads a large body a part at a time. The body stays readable, even if
 // its message is removed, until Close.
 type Body struct {
 	store *Store
-	whole extent
+	whole format.Extent
 	read  int64
 }
 
 // OpenBody opens the body of a Large message. Call it during the visit that
 // shows the message, but read only after the visit.
 func (m *Message) OpenBody() *Body {
-	body := &Body{store: m.store, whole: m.large}
+	body := &Body{store: m.store, whole: m.record.LargeBody}
 	m.store.pins.add(body)
 	return body
 }
 
 // Remaining is the number of bytes not yet read.
-func (b *Body) Remaining() int { return int(b.whole.length - b.read) }
+func (b *Body) Remaining() int { return int(b.whole.Length - b.read) }
 
 // Next shows the next part, of at most LargeBody bytes, to use.
 func (b *Body) Next(use func(part []byte)) error {
@@ -27,10 +31,10 @@ func (b *Body) Next(use func(part []byte)) error {
 		return err
 	}
 	defer b.store.endRead()
-	part := extent{b.whole.address + uint64(b.read), min(b.whole.length-b.read, LargeBody)}
-	return b.store.readPayload(part, func(value []byte) error {
+	part := format.Extent{Address: b.whole.Address + uint64(b.read), Length: min(b.whole.Length-b.read, LargeBody)}
+	return b.store.engine.ReadPayload(part, func(value []byte) error {
 		use(value)
-		b.read += part.length
+		b.read += part.Length
 		return nil
 	})
 }
@@ -75,7 +79,7 @@ func (p *pinSet) holds(address uint64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for body := range p.bodies {
-		if address >= body.whole.address && address < body.whole.address+uint64(body.whole.length) {
+		if address >= body.whole.Address && address < body.whole.Address+uint64(body.whole.Length) {
 			return true
 		}
 	}

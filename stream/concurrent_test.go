@@ -36,7 +36,8 @@ func TestEverythingAtOnce(t *testing.T) {
 				}
 				if (sequence+1)%perRound == 0 {
 					ticket, err := f.Commit(&b)
-					if f.Wait(ticket); err != nil {
+					f.Wait(ticket)
+					if err != nil {
 						return err
 					}
 				}
@@ -108,7 +109,7 @@ func followTrimmed(log *Log, end int64) error {
 	var next int64
 	return whenReadable(log, func() (Progress, bool, error) {
 		messages, progress, err := drain(cursor, 20)
-		floor := log.view().front.floor
+		floor := log.view().front.Floor
 		for _, m := range messages {
 			if m.offset < next || m.offset > max(next, floor) {
 				return progress, false, fmt.Errorf("got offset %d, want %d or up to the floor at %d", m.offset, next, floor)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // A Read stops after this much work, counted in bytes examined, so that a scan
@@ -68,7 +69,7 @@ type Cursor struct {
 	// behind is how many selected messages the cursor must still go back over.
 	behind int64
 	// admittedRun is the last run that the probe could not rule out.
-	admittedRun run
+	admittedRun format.Run
 
 	walker  walker
 	message Message
@@ -92,7 +93,7 @@ func (l *Log) NewCursor(options CursorOptions) (*Cursor, error) {
 }
 
 func (c *Cursor) selectBy(selection Selection) {
-	c.selection, c.probe, c.admittedRun = selection, filter.NewProbe(selection.Filter), run{}
+	c.selection, c.probe, c.admittedRun = selection, filter.NewProbe(selection.Filter), format.Run{}
 }
 
 // Position is the offset from which the cursor will read next.
@@ -110,14 +111,15 @@ func (c *Cursor) Read(visit func(*Message) bool) (Progress, error) {
 }
 
 func (c *Cursor) read(v view, visit func(*Message) bool) (Progress, error) {
-	c.position = max(c.position, v.front.floor)
+	c.position = max(c.position, v.front.Floor)
 	progress := CaughtUp
-	if c.behind > 0 || c.position < min(v.visible.next, c.untilOffset) {
+	if c.behind > 0 || c.position < min(v.visible.Next, c.untilOffset) {
 		if err := c.walker.begin(c.log, v); err != nil {
 			return progress, err
 		}
 		var err error
-		if progress, err = c.walk(visit); err != nil {
+		progress, err = c.walk(visit)
+		if err != nil {
 			return progress, err
 		}
 	}
@@ -149,19 +151,19 @@ func (c *Cursor) resolveTimeBound() {
 	// A write that has read the clock already holds this lock.
 	store.writing.Lock()
 	defer store.writing.Unlock()
-	c.untilOffset = c.log.applied.next
+	c.untilOffset = c.log.applied.Next
 }
 
 func (c *Cursor) walkForward(visit func(*Message) bool) Progress {
 	w := &c.walker
-	end := min(w.view.visible.next, c.untilOffset)
+	end := min(w.view.visible.Next, c.untilOffset)
 	progress := CaughtUp
 	step := func(m *Message) bool {
 		if m.Offset >= end {
 			c.position = end
 			return false
 		}
-		if m.arrival >= c.untilArrival {
+		if m.record.Arrival >= c.untilArrival {
 			c.position, c.untilOffset = m.Offset, m.Offset
 			return false
 		}
@@ -177,21 +179,21 @@ func (c *Cursor) walkForward(visit func(*Message) bool) Progress {
 			return Yielded
 		}
 		if skipped, ok := c.skipRun(c.position); ok {
-			c.position = min(skipped.end, end)
+			c.position = min(skipped.End, end)
 			continue
 		}
 		if !w.seek(c.position) || c.admitsChunk() && !w.read(c.position, &c.message, step) {
 			break
 		}
-		c.position = min(w.chunk.end, end)
+		c.position = min(w.chunk.End, end)
 	}
 	return progress
 }
 
 // skipRun returns the run at the offset, if its summary rules it out.
-func (c *Cursor) skipRun(offset int64) (run, bool) {
-	if c.probe == nil || offset >= c.admittedRun.first && offset < c.admittedRun.end {
-		return run{}, false
+func (c *Cursor) skipRun(offset int64) (format.Run, bool) {
+	if c.probe == nil || offset >= c.admittedRun.First && offset < c.admittedRun.End {
+		return format.Run{}, false
 	}
 	found, admitted := c.walker.probeRun(offset, c.probe)
 	if admitted {
@@ -206,7 +208,7 @@ func (c *Cursor) skipRun(offset int64) (run, bool) {
 func (c *Cursor) admitsChunk() bool {
 	w := &c.walker
 	c.budget -= summaryCost
-	if c.probe == nil || w.atTail || w.chunk.admits(c.probe) {
+	if c.probe == nil || w.atTail || w.chunk.Admits(c.probe) {
 		return true
 	}
 	w.chunksSkipped++
@@ -214,12 +216,13 @@ func (c *Cursor) admitsChunk() bool {
 }
 
 func (c *Cursor) selects(m *Message) bool {
-	c.budget -= int64(len(m.record)) + recordCost
+	c.budget -= int64(len(m.record.Encoded)) + recordCost
 	if c.selection.Filter == nil {
 		return true
 	}
 	if c.probe != nil {
-		if c.terms = m.appendTerms(c.terms[:0]); !c.probe.AdmitsTerms(c.terms) {
+		c.terms = m.record.AppendTerms(c.terms[:0])
+		if !c.probe.AdmitsTerms(c.terms) {
 			return false
 		}
 	}

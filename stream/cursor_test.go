@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 func TestSummariesSkipChunks(t *testing.T) {
@@ -14,13 +15,14 @@ func TestSummariesSkipChunks(t *testing.T) {
 	log := f.createLog(LogOptions{})
 	var b Batch
 	for offset := range values * rounds {
-		if b.Append(log, newEntry(fmt.Sprint("value-", offset%values), make([]byte, 40))); offset%1000 == 999 {
+		b.Append(log, newEntry(fmt.Sprint("value-", offset%values), make([]byte, 40)))
+		if offset%1000 == 999 {
 			f.commit(&b)
 		}
 	}
-	chunks := int64(f.countKeys(kindSummary.of(log.id)))
+	chunks := int64(f.countKeys(format.KindSummary.Of(log.id)))
 	check(t, f.Tidy())
-	equal(t, "runs were summarised", f.countKeys(kindRun.of(log.id)) > 0, true)
+	equal(t, "runs were summarised", f.countKeys(format.KindRun.Of(log.id)) > 0, true)
 
 	selection := having(false, fmt.Sprint("value-", wanted))
 	for _, options := range []CursorOptions{{Selection: selection}, {Selection: selection, Last: 2}} {
@@ -42,7 +44,7 @@ func TestSummariesSkipChunks(t *testing.T) {
 
 	log.SetRetention(retention.Policy{MaxMessages: 1})
 	f.settle()
-	equal(t, "runs after trimming", f.countKeys(kindRun.of(log.id)), 0)
+	equal(t, "runs after trimming", f.countKeys(format.KindRun.Of(log.id)), 0)
 }
 
 func TestSingleAppendsAreMergedIntoChunks(t *testing.T) {
@@ -51,7 +53,7 @@ func TestSingleAppendsAreMergedIntoChunks(t *testing.T) {
 	for range 2000 {
 		f.fill(log, 1, 100)
 	}
-	if chunks, bursts := f.countKeys(kindSummary.of(log.id)), f.countKeys(kindTail.of(log.id)); chunks > 16 || bursts > 160 {
+	if chunks, bursts := f.countKeys(format.KindSummary.Of(log.id)), f.countKeys(format.KindTail.Of(log.id)); chunks > 16 || bursts > 160 {
 		t.Errorf("2000 messages take %d chunks and %d bursts", chunks, bursts)
 	}
 	before := f.Metrics().ChunksRead
@@ -107,8 +109,8 @@ func TestTrimmedMessagesStayGoneAfterARestart(t *testing.T) {
 // Pebble's checksums would catch real damage first; these records are simply not there.
 func TestMissingRecordsAreDamage(t *testing.T) {
 	for name, key := range map[string][]byte{
-		"a summary": kindSummary.key(1, 20), "the last summary": kindSummary.key(1, 30),
-		"a payload": kindPayload.key(0), "a burst": kindTail.key(1, 31), "the last burst": kindTail.key(1, 32),
+		"a summary": format.KindSummary.Key(1, 20), "the last summary": format.KindSummary.Key(1, 30),
+		"a payload": format.KindPayload.Key(0), "a burst": format.KindTail.Key(1, 31), "the last burst": format.KindTail.Key(1, 32),
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, Options{ChunkBytes: 1024})
@@ -116,7 +118,7 @@ func TestMissingRecordsAreDamage(t *testing.T) {
 			for _, count := range []int{10, 10, 10, 1, 1, 1} {
 				f.fill(log, count, 80)
 			}
-			check(t, f.db.Delete(key, nil))
+			check(t, f.engine.DB().Delete(key, nil))
 			f.reopen()
 			messages, err := readLog(f.Log(1), CursorOptions{})
 			wantError(t, err, ErrDamaged)

@@ -16,6 +16,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // populate stores some of every kind of record. Nothing in it changes by itself afterwards.
@@ -102,7 +104,7 @@ func TestDamageIsNeverSilentAndIsRepaired(t *testing.T) {
 	crashed := cloneFiles(files)
 	check(t, f.Close())
 	for state, pristine := range map[string]*vfs.MemFS{"crashed": crashed, "stopped": cloneFiles(files)} {
-		for pattern, seeds := range map[string]int{".sst": 12, ".log": 4, "/MANIFEST": 4, "/OPTIONS": 1, witnessFile: 1} {
+		for pattern, seeds := range map[string]int{".sst": 12, ".log": 4, "/MANIFEST": 4, "/OPTIONS": 1, engine.MarkerFile: 1} {
 			t.Run(state+" "+strings.Trim(pattern, "./"), func(t *testing.T) {
 				forSeeds(t, seeds, func(t *testing.T, random *rand.Rand) {
 					options := Options{FS: cloneFiles(pristine), Dir: "/data"}
@@ -165,7 +167,7 @@ func (c contents) checkRepair(t *testing.T, options Options) Report {
 	t.Logf("%q", report.Problems)
 	equal(t, "Verify and Repair agree", verified.Healthy(), report.Healthy())
 	equal(t, "the original is unchanged", maps.Equal(snapshot(t, options.FS, options.Dir), before), true)
-	wantAbsent(t, options.FS, "/repaired/"+scratchFolder)
+	wantAbsent(t, options.FS, "/repaired/"+engine.ScratchFolder)
 
 	options.Dir = "/repaired"
 	verifyHealthy(t, options)
@@ -201,7 +203,7 @@ func (c contents) checkRepairedLog(f *fixture, found LogReport) {
 	equal(t, "stats", f.stats(log), held)
 	equal(t, "reported stats", found.Stats, held)
 	for _, m := range want {
-		_, listed := slices.BinarySearchFunc(found.Lost, m.offset, Range.compare)
+		_, listed := slices.BinarySearchFunc(found.Lost, m.offset, func(lost Range, offset int64) int { return format.Range(lost).Compare(offset) })
 		copied, present := byOffset[m.offset]
 		endUnknown := log.End() >= unknownEndSkip && m.offset >= log.End()-unknownEndSkip
 		if present && (copied != m || listed) || !present && !listed && !endUnknown {
@@ -278,17 +280,17 @@ func TestDamageStopsCompactionsAndNothingElse(t *testing.T) {
 		f.open()
 
 		// An overlapping table makes the compaction read the damaged one rather than move it.
-		check(t, errors.Join(f.db.Delete(kindPayload.key(1), nil), f.db.Delete(kindPayload.key(segmentBytes-1), nil)))
-		wantError(t, f.compact(t.Context(), kindPayload.all()), ErrDamaged)
+		check(t, errors.Join(f.engine.DB().Delete(format.KindPayload.Key(1), nil), f.engine.DB().Delete(format.KindPayload.Key(format.SegmentBytes-1), nil)))
+		wantError(t, f.engine.Compact(t.Context(), format.KindPayload.All()), ErrDamaged)
 		equal(t, "writable", f.Health().Writable(), false)
 		wantError(t, f.Backup(nil), ErrDamaged)
-		started := func() int64 { return f.db.Metrics().Compact.Count }
+		started := func() int64 { return f.engine.DB().Metrics().Compact.Count }
 		before := started()
 		for range 20 {
 			var b Batch
 			b.SetMetadata("name 0", []byte(want.metadata["name 0"]))
 			f.commit(&b)
-			check(t, f.db.Flush())
+			check(t, f.engine.Flush())
 		}
 		equal(t, "at most those already running end", started()-before <= 2, true)
 		want.checkReads(t, f.Store)

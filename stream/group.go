@@ -216,12 +216,12 @@ func (g *Group) Purge() int64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	visible := g.log.view().visible
-	purged := g.log.messagesBetween(g.cursor.position, visible.next)
+	purged := g.log.messagesBetween(g.cursor.position, visible.Next)
 	for ; len(g.ready) > 0; purged++ {
 		g.settle(g.ready.pop().offset, 1)
 	}
-	g.cursor.position = max(g.cursor.position, visible.next)
-	g.passedBytes, g.readyBytes = visible.bytes, 0
+	g.cursor.position = max(g.cursor.position, visible.Next)
+	g.passedBytes, g.readyBytes = visible.Bytes, 0
 	g.markUnsaved()
 	return purged
 }
@@ -251,12 +251,12 @@ func (g *Group) Stats() (GroupStats, error) {
 	}
 	behind := int64(len(g.ready)) + g.ordering.blockedCount()
 	stats := GroupStats{
-		Position: g.cursor.position, Unread: behind + g.log.messagesBetween(g.cursor.position, v.visible.next),
+		Position: g.cursor.position, Unread: behind + g.log.messagesBetween(g.cursor.position, v.visible.Next),
 		Out: g.unsettledCount - behind - int64(len(g.waiting)), Waiting: int64(len(g.waiting)), Trimmed: g.trimmed,
-		Appended: v.visible.next, AppendedBytes: v.visible.bytes,
+		Appended: v.visible.Next, AppendedBytes: v.visible.Bytes,
 	}
 	if g.log.options.Consumed {
-		stats.UnreadBytes = v.visible.bytes - g.passedBytes + g.readyBytes
+		stats.UnreadBytes = v.visible.Bytes - g.passedBytes + g.readyBytes
 	}
 	return stats, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // pending is the model of a message that a group has looked at and not settled.
@@ -288,5 +289,5 @@ func (h *groupHistory) drainQueue() {
 	h.settle()
 	next := int64(len(h.log.messages))
 	equal(h.t, "a drained queue", h.stats(h.group.Log()), Stats{First: next, Next: next})
-	equal(h.t, "its keys", h.countKeys(keyRange{kindRun.key(), kindPayload.all().upper}), 0)
+	equal(h.t, "its keys", h.countKeys(format.Between(format.KindRun.Key(), format.KindPayload.All().Upper)), 0)
 }

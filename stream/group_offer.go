@@ -139,7 +139,7 @@ func (g *Group) fetch(v view, next func() (int64, bool), visit func(*Message) bo
 		var message Message
 		for offset, ok := next(); ok && w.err == nil; {
 			found := false
-			if offset >= v.front.floor && w.seek(offset) {
+			if offset >= v.front.Floor && w.seek(offset) {
 				w.read(offset, &message, func(m *Message) bool {
 					if m.Offset == offset {
 						found = true
@@ -147,7 +147,7 @@ func (g *Group) fetch(v view, next func() (int64, bool), visit func(*Message) bo
 							offset, ok = next()
 						}
 					}
-					return ok && offset > m.Offset && offset < w.chunk.end
+					return ok && offset > m.Offset && offset < w.chunk.End
 				})
 			}
 			if !found && w.err == nil {
@@ -169,12 +169,12 @@ func (g *Group) retainedView() (view, error) {
 	if err != nil {
 		return v, err
 	}
-	if g.cursor.position < v.front.floor {
-		g.trimmed += g.log.messagesBetween(g.cursor.position, v.front.floor)
-		g.cursor.position = v.front.floor
+	if g.cursor.position < v.front.Floor {
+		g.trimmed += g.log.messagesBetween(g.cursor.position, v.front.Floor)
+		g.cursor.position = v.front.Floor
 		g.markUnsaved()
 	}
-	g.dropTrimmedReady(v.front.floor)
+	g.dropTrimmedReady(v.front.Floor)
 	return v, nil
 }
 
@@ -214,8 +214,8 @@ func (g *Group) catchUpWithRetention() (view, error) {
 	if err != nil {
 		return v, err
 	}
-	if g.dropTrimmedHeld(v.front.floor); g.trimmed != before {
-		g.log.watchers.wake() // what was dropped may have been holding others back
+	if g.dropTrimmedHeld(v.front.Floor); g.trimmed != before {
+		g.log.watchers.Wake() // what was dropped may have been holding others back
 	}
 	return v, nil
 }

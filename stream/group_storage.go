@@ -10,19 +10,16 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // saveInterval is how often changed groups are saved. A message that is offered
 // and acked between two saves costs no write at all.
 const saveInterval = 200 * time.Millisecond
 
-// A group is stored as one record,
-//
-//	log, position, suspect below, passed bytes, trimmed, name, settings
-//
-// and one for each word of 64 offsets in which something is unsettled:
-//
-//	unsettled bits, unsent bits, then for each failed message: bit, failures, due.
+// groupSaving is how a group differs from what is stored: one format.Group, and
+// a format.Word for each 64 offsets in which something is unsettled.
 type groupSaving struct {
 	queued bool
 	// changed are the words that differ from storage, and stored those that it has.
@@ -47,7 +44,7 @@ func (l *Log) CreateGroup(b *Batch, name string, from int64) *Group {
 	_, _ = l.retainedView() // so that earlier trims do not count against it; Health reports a failure
 	g := newGroup(l, l.store.nextID.Add(1), name)
 	b.changes = append(b.changes, func(w *write) error {
-		if l.deleted.Load() {
+		if l.deleting {
 			return ErrDeleted
 		}
 		g.place(from)
@@ -60,8 +57,7 @@ func (l *Log) CreateGroup(b *Batch, name string, from int64) *Group {
 }
 
 func (g *Group) place(offset int64) {
-	v := g.log.view()
-	g.cursor.position = max(v.front.floor, min(offset, v.applied.next))
+	g.cursor.position = max(g.log.view().front.Floor, min(offset, g.log.End()))
 }
 
 func (l *Log) addGroup(g *Group) {
@@ -93,7 +89,7 @@ func (g *Group) Reset(offset int64) (Ticket, error) {
 func (g *Group) Delete() (Ticket, error) {
 	return g.forgetAnd(func(w *write) {
 		g.save(w)
-		w.remove(w.keyOf(kindGroup, g.id), 0)
+		w.remove(w.keyOf(format.KindGroup, g.id), 0)
 		g.deleted = true
 		g.log.mu.Lock()
 		defer g.log.mu.Unlock()
@@ -163,18 +159,20 @@ func (g *Group) saveAlone() error {
 }
 
 func (g *Group) save(w *write) {
-	if g.deleted || g.log.deleted.Load() || g.log.options.Transient {
+	if g.deleted || g.log.deleting || g.log.options.Transient {
 		return
 	}
+	var record format.Word
 	for word := range g.saving.changed {
-		key := w.keyOf(kindUnsettled, g.id, uint64(word))
+		key := w.keyOf(format.KindUnsettled, g.id, uint64(word))
 		if unsettled := g.unsettled[word]; unsettled != 0 {
-			w.value = appendNumbers(w.value[:0], int64(unsettled), int64(g.unsent[word]))
+			record = format.Word{Unsettled: unsettled, Unsent: g.unsent[word], Failed: record.Failed[:0]}
 			for offset := range wordMembers(word, unsettled) {
 				if failed, found := g.attempts[offset]; found {
-					w.value = appendNumbers(w.value, offset%wordOffsets, failed.failures, failed.due)
+					record.Failed = append(record.Failed, format.Failure{Bit: offset % wordOffsets, Count: failed.failures, Due: failed.due})
 				}
 			}
+			w.value = record.Append(w.value[:0])
 			w.set(key, w.value)
 			g.saving.stored[word] = struct{}{}
 		} else if _, stored := g.saving.stored[word]; stored {
@@ -184,9 +182,12 @@ func (g *Group) save(w *write) {
 	}
 	clear(g.saving.changed)
 	g.saving.lastChanged = -1
-	w.value = appendNumbers(w.value[:0], int64(g.log.id), g.cursor.position, g.suspectBelow, g.passedBytes, g.trimmed)
-	w.value = appendBytes(appendBytes(w.value, g.name), g.options.Settings)
-	w.set(w.keyOf(kindGroup, g.id), w.value)
+	stored := format.Group{
+		Log: g.log.id, Position: g.cursor.position, SuspectBelow: g.suspectBelow, PassedBytes: g.passedBytes,
+		Trimmed: g.trimmed, Name: g.name, Settings: g.options.Settings,
+	}
+	w.value = stored.Append(w.value[:0])
+	w.set(w.keyOf(format.KindGroup, g.id), w.value)
 }
 
 // settled says what a consumed log may drop. The group is saved first, so that
@@ -203,21 +204,23 @@ func (g *Group) settled() (removal, error) {
 }
 
 func (s *Store) loadGroup(key, value []byte) error {
-	d := decoder{data: value}
-	log := s.logs[uint64(d.number())]
+	var stored format.Group
+	err := stored.Decode(value)
+	log := s.logs[stored.Log]
 	if log == nil {
-		return fmt.Errorf("%w: group %d has lost its log", ErrDamaged, firstNumber(key))
+		return fmt.Errorf("%w: group %d has lost its log", ErrDamaged, format.FirstNumber(key))
 	}
-	g := newGroup(log, firstNumber(key), "")
-	d.numbers(&g.cursor.position, &g.suspectBelow, &g.passedBytes, &g.trimmed)
-	g.name, g.options.Settings, g.trimmedLogged = string(d.bytes()), bytes.Clone(d.bytes()), g.trimmed
+	g := newGroup(log, format.FirstNumber(key), stored.Name)
+	g.cursor.position, g.suspectBelow, g.passedBytes = stored.Position, stored.SuspectBelow, stored.PassedBytes
+	g.trimmed, g.trimmedLogged = stored.Trimmed, stored.Trimmed
+	g.options.Settings = bytes.Clone(stored.Settings)
 	// A queue's consumers rely on the flag to spot repeats, and deliveries are not synced.
-	if !s.counters.clean && log.options.Consumed && g.suspectBelow < log.applied.next {
-		g.suspectBelow = log.applied.next
+	if !s.counters.Clean && log.options.Consumed && g.suspectBelow < log.applied.Next {
+		g.suspectBelow = log.applied.Next
 		g.markUnsaved()
 	}
 	log.addGroup(g)
-	return d.err()
+	return err
 }
 
 // loadUnsettled makes all that was out ready again.
@@ -225,7 +228,7 @@ func (g *Group) loadUnsettled() error {
 	if g.log.deleted.Load() {
 		return nil
 	}
-	err := g.log.store.scan(kindUnsettled.of(g.id), g.loadWord)
+	err := g.log.store.scan(format.KindUnsettled.Of(g.id), g.loadWord)
 	var first, end int64
 	for _, offset := range g.unsettled.sorted() {
 		if due := g.attempts[offset].due; due > 0 {
@@ -243,16 +246,17 @@ func (g *Group) loadUnsettled() error {
 }
 
 func (g *Group) loadWord(key, value []byte) error {
-	d, word := decoder{data: value}, int64(lastNumber(key))
-	g.unsettled[word] = uint64(d.number())
-	if unsent := uint64(d.number()); unsent != 0 {
-		g.unsent[word] = unsent
+	var record format.Word
+	err := record.Decode(value)
+	word := int64(format.LastNumber(key))
+	g.unsettled[word] = record.Unsettled
+	if record.Unsent != 0 {
+		g.unsent[word] = record.Unsent
 	}
-	g.unsettledCount += int64(bits.OnesCount64(g.unsettled[word]))
+	g.unsettledCount += int64(bits.OnesCount64(record.Unsettled))
 	g.saving.stored[word] = struct{}{}
-	for len(d.data) > 0 {
-		offset := word*wordOffsets + d.number()
-		g.attempts[offset] = attempt{failures: d.number(), due: d.number()}
+	for _, failed := range record.Failed {
+		g.attempts[word*wordOffsets+failed.Bit] = attempt{failures: failed.Count, due: failed.Due}
 	}
-	return d.err()
+	return err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // takeAll takes all that a group offers.
@@ -38,8 +39,8 @@ func groupStats(t testing.TB, group *Group) GroupStats {
 
 func (f *fixture) storedBytes() (total int) {
 	f.t.Helper()
-	for _, kind := range []keyKind{kindPayload, kindTail} {
-		check(f.t, f.scan(kind.all(), func(_, value []byte) error { total += len(value); return nil }))
+	for _, kind := range []format.Kind{format.KindPayload, format.KindTail} {
+		check(f.t, f.scan(kind.All(), func(_, value []byte) error { total += len(value); return nil }))
 	}
 	return total
 }
@@ -175,7 +176,7 @@ func TestDeletedGroupLeavesNothing(t *testing.T) {
 	_, err = group.Stats()
 	wantError(t, err, ErrDeleted)
 	f.reopenVerified()
-	equal(t, "keys left", f.countKeys(kindGroup.all())+f.countKeys(kindUnsettled.all()), 0)
+	equal(t, "keys left", f.countKeys(format.KindGroup.All())+f.countKeys(format.KindUnsettled.All()), 0)
 }
 
 func TestQueueSuspectsWhatWasGivenBackUnsent(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/format"
+	"github.com/runnel/runnel/stream/internal/watch"
 )
 
 // LogOptions are fixed when a log is created.
@@ -29,13 +31,16 @@ type Log struct {
 	id       uint64
 	options  LogOptions
 	deleted  atomic.Bool
-	watchers watchers
+	watchers watch.List
 	// lost are the offsets that a repair could not recover. They never change.
-	lost []Range
+	lost []format.Range
 
 	// trimming is held to move front, and guards frontUnsaved.
 	trimming     sync.Mutex
 	frontUnsaved bool
+	// deleting is set, under Store.writing, once the deletion is evaluated. Deleted
+	// follows when it is applied.
+	deleting bool
 	// destroyed is set, under Store.writing, once the head has been removed.
 	destroyed bool
 	// tidy belongs to whoever holds Store.tidying.
@@ -45,46 +50,15 @@ type Log struct {
 
 	mu sync.Mutex
 	// applied changes only under Store.writing too, so writes read it freely.
-	applied head
+	applied format.Head
 	// visible is the part of applied that readers may see.
-	visible tally
-	front   front
+	visible format.Tally
+	front   format.Front
 	policy  retention.Policy
 	groups  map[string]*Group
 	// tail caches the bursts from applied.sealed on, or is nil. Its bytes never
 	// change, so readers share it.
 	tail []byte
-}
-
-// tally totals all that has been appended to a log.
-type tally struct {
-	next   int64 // the next offset, and so the number of messages
-	bytes  int64
-	newest int64 // the last arrival time, in microseconds
-}
-
-// head is the end of a log that appends change.
-type head struct {
-	tally
-	// sealed is the offset below which messages are in chunks. The rest, of
-	// tailBytes, are in one key for each burst.
-	sealed    int64
-	tailBytes int64
-	producers int64
-}
-
-// front is the end of a log that removal changes.
-type front struct {
-	// floor is the lowest offset that may be read. It moves at once; storage follows.
-	floor int64
-	// messages and bytes total what has been removed, holes included.
-	messages, bytes int64
-	// oldest is the arrival time at floor, or any earlier time.
-	oldest int64
-	// pruned is the offset below which no chunk is stored.
-	pruned int64
-	// runsEnd is the offset below which runs of chunks are summarised.
-	runsEnd int64
 }
 
 // Range is the offsets from First up to, but not including, End.
@@ -107,7 +81,7 @@ func (l *Log) Options() LogOptions { return l.options }
 
 // Watch calls wake whenever more of the log can be read, and when it is
 // deleted, until stop is called. Wake must not block or call the store.
-func (l *Log) Watch(wake func()) (stop func()) { return l.watchers.add(wake) }
+func (l *Log) Watch(wake func()) (stop func()) { return l.watchers.Add(wake) }
 
 // Deleted reports whether the log has been deleted. A watcher may call it.
 func (l *Log) Deleted() bool { return l.deleted.Load() }
@@ -117,7 +91,7 @@ func (l *Log) Deleted() bool { return l.deleted.Load() }
 func (l *Log) End() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.applied.next
+	return l.applied.Next
 }
 
 // Stats describe what a log holds.
@@ -139,7 +113,7 @@ func (l *Log) Newest() (int64, error) {
 	held, err := l.Stats()
 	newest := held.Next - 1
 	for _, lost := range slices.Backward(l.lost) {
-		if lost.compare(newest) == 0 {
+		if lost.Compare(newest) == 0 {
 			newest = lost.First - 1
 		}
 	}
@@ -148,9 +122,9 @@ func (l *Log) Newest() (int64, error) {
 
 // view is a log's state at one moment.
 type view struct {
-	front   front
-	visible tally
-	applied head
+	front   format.Front
+	visible format.Tally
+	applied format.Head
 	tail    []byte
 	policy  retention.Policy
 }
@@ -163,21 +137,28 @@ func (l *Log) view() view {
 
 func (v *view) stats() Stats {
 	return Stats{
-		First: v.front.floor, Next: v.visible.next,
-		Messages: v.visible.next - v.front.messages, Bytes: v.visible.bytes - v.front.bytes,
+		First: v.front.Floor, Next: v.visible.Next,
+		Messages: v.visible.Next - v.front.Messages, Bytes: v.visible.Bytes - v.front.Bytes,
 	}
 }
 
-// reveal lets readers see the log up to the tally.
-func (l *Log) reveal(upTo tally) {
+// latest returns the log's head and tail as the last write left them. The caller holds Store.writing.
+func (l *Log) latest() logChange {
 	l.mu.Lock()
-	advanced := upTo.next > l.visible.next
+	defer l.mu.Unlock()
+	return logChange{log: l, head: l.applied, tail: l.tail}
+}
+
+// makeVisible lets readers see the log up to the tally.
+func (l *Log) makeVisible(upTo format.Tally) {
+	l.mu.Lock()
+	advanced := upTo.Next > l.visible.Next
 	if advanced {
 		l.visible = upTo
 	}
 	l.mu.Unlock()
 	if advanced {
-		l.watchers.wake()
+		l.watchers.Wake()
 		l.markUntidy()
 	}
 }
@@ -191,7 +172,7 @@ func (l *Log) markUntidy() {
 // logChange is a log's new head, and its new tail if that is known.
 type logChange struct {
 	log  *Log
-	head head
+	head format.Head
 	tail []byte
 }
 
@@ -211,38 +192,32 @@ func (c logChange) install() {
 		l.store.tails.charge(l, cap(c.tail))
 	}
 	if l.options.Async {
-		l.reveal(c.head.tally)
+		l.makeVisible(c.head.Tally)
 	}
 }
 
-func (w *write) saveHead(l *Log, h head, deleted bool) {
-	o := l.options
-	w.value = appendNumbers(w.value[:0], flagBits(o.Async, o.Transient, o.Consumed, deleted), int64(o.MinFilterBytes),
-		h.next, h.bytes, h.newest, h.sealed, h.tailBytes, h.producers)
-	w.set(w.keyOf(kindHead, l.id), w.value)
+func (w *write) saveHead(l *Log, h format.Head, deleted bool) {
+	record := format.HeadRecord{Head: h, Options: format.LogOptions(l.options), Deleted: deleted}
+	w.value = record.Append(w.value[:0])
+	w.set(w.keyOf(format.KindHead, l.id), w.value)
 }
 
 func (l *Log) decodeHead(value []byte) (deleted bool, err error) {
-	d, o, h := decoder{data: value}, &l.options, &l.applied
-	d.flags(&o.Async, &o.Transient, &o.Consumed, &deleted)
-	o.MinFilterBytes = int(d.number())
-	d.numbers(&h.next, &h.bytes, &h.newest, &h.sealed, &h.tailBytes, &h.producers)
-	return deleted, d.err()
+	var record format.HeadRecord
+	err = record.Decode(value)
+	l.options, l.applied = LogOptions(record.Options), record.Head
+	return record.Deleted, err
 }
 
-func (w *write) saveFront(l *Log, f front) {
-	w.value = appendNumbers(w.value[:0], f.floor, f.messages, f.bytes, f.oldest, f.pruned, f.runsEnd)
-	for _, lost := range l.lost {
-		w.value = appendNumbers(w.value, lost.First, lost.End)
-	}
-	w.set(w.keyOf(kindFront, l.id), w.value)
+func (w *write) saveFront(l *Log, f format.Front) {
+	record := format.FrontRecord{Front: f, Lost: l.lost}
+	w.value = record.Append(w.value[:0])
+	w.set(w.keyOf(format.KindFront, l.id), w.value)
 }
 
 func (l *Log) decodeFront(value []byte) error {
-	d, f := decoder{data: value}, &l.front
-	d.numbers(&f.floor, &f.messages, &f.bytes, &f.oldest, &f.pruned, &f.runsEnd)
-	for len(d.data) > 0 {
-		l.lost = append(l.lost, Range{First: d.number(), End: d.number()})
-	}
-	return d.err()
+	var record format.FrontRecord
+	err := record.Decode(value)
+	l.front, l.lost = record.Front, record.Lost
+	return err
 }

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -138,7 +139,7 @@ func (f *fixture) stats(log *Log) Stats {
 	return stats
 }
 
-func (f *fixture) countKeys(keys keyRange) (count int) {
+func (f *fixture) countKeys(keys format.KeyRange) (count int) {
 	f.t.Helper()
 	check(f.t, f.scan(keys, func(_, _ []byte) error { count++; return nil }))
 	return count
@@ -256,7 +257,8 @@ func drain(cursor *Cursor, limit int) (messages []received, progress Progress, e
 			messages = append(messages, received{m.Offset, m.Time().UnixMicro(), m.Size, string(m.Head), string(m.Body)})
 			return true
 		})
-		if again = progress == Yielded || large != nil; large != nil {
+		again = progress == Yielded || large != nil
+		if large != nil {
 			body, failure := large.ReadAll()
 			if failure != nil {
 				return messages[:len(messages)-1], progress, failure

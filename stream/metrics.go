@@ -1,15 +1,8 @@
 package stream
 
 import (
-	"math/bits"
 	"sync/atomic"
 	"time"
-)
-
-// Fsyncs are counted by their time, in buckets whose bounds double from the first.
-const (
-	firstSyncBound = 125 * time.Microsecond
-	syncBounds     = 16
 )
 
 // Metrics are counts since the store was opened, and the state of its disk.
@@ -38,39 +31,28 @@ type Metrics struct {
 
 type activity struct {
 	chunksRead, chunksSkipped, trimmed, duplicates, scheduled atomic.Int64
-
-	syncTime atomic.Int64
-	// syncs has a last bucket for what is beyond every bound.
-	syncs [syncBounds + 1]atomic.Int64
-}
-
-func (a *activity) countSync(took time.Duration) {
-	a.syncTime.Add(int64(took))
-	a.syncs[min(bits.Len64(uint64((took-1)/firstSyncBound)), syncBounds)].Add(1)
 }
 
 // Metrics returns the current metrics.
 func (s *Store) Metrics() Metrics {
+	disk := s.engine.Metrics()
 	metrics := Metrics{
 		ChunksRead:    s.activity.chunksRead.Load(),
 		ChunksSkipped: s.activity.chunksSkipped.Load(),
 		Trimmed:       s.activity.trimmed.Load(),
 		Duplicates:    s.activity.duplicates.Load(),
 		Scheduled:     s.activity.scheduled.Load(),
-		BytesWritten:  s.directory.files.written.Load(),
-		DiskFreeBytes: s.health.freeBytes.Load(),
-		DiskFreeLimit: s.health.freeLimit.Load(),
-		SyncTime:      time.Duration(s.activity.syncTime.Load()),
-		SyncsWithin:   map[time.Duration]int64{},
+		BytesWritten:  disk.BytesWritten,
+		DiskFreeBytes: disk.DiskFreeBytes,
+		DiskFreeLimit: disk.DiskFreeLimit,
+		Syncs:         disk.Syncs,
+		SyncTime:      disk.SyncTime,
+		SyncsWithin:   disk.SyncsWithin,
 	}
-	for bucket := range s.activity.syncs {
-		if metrics.Syncs += s.activity.syncs[bucket].Load(); bucket < syncBounds {
-			metrics.SyncsWithin[firstSyncBound<<bucket] = metrics.Syncs
-		}
+	if err := s.beginRead(); err != nil {
+		return metrics
 	}
-	if s.beginRead() == nil {
-		defer s.endRead()
-		metrics.DiskBytes = int64(s.db.Metrics().DiskSpaceUsage())
-	}
+	defer s.endRead()
+	metrics.DiskBytes = s.engine.DiskBytes()
 	return metrics
 }

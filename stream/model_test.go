@@ -11,6 +11,7 @@ import (
 
 	"github.com/runnel/runnel/filter"
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 var seedFactor = flag.Int("seeds", 1, "multiplies the number of seeds in each seeded test")
@@ -99,7 +100,7 @@ func TestLogsAgreeWithASlice(t *testing.T) {
 			h.delete(model)
 		}
 		h.settle()
-		equal(t, "keys left beside the counters", h.countKeys(keyRange{kindCounters.all().upper, kindPayload.all().upper}), 0)
+		equal(t, "keys left beside the counters", h.countKeys(format.Between(format.KindCounters.All().Upper, format.KindPayload.All().Upper)), 0)
 	})
 }
 
@@ -187,11 +188,13 @@ func (h *logHistory) appendSome() {
 			name := pick(h.random, "a", "b")
 			highest, known := model.sequences[name]
 			entry.Producer, entry.Sequence = []byte(name), highest+h.random.Int64N(5)-1
-			if duplicate = known && entry.Sequence <= highest; !duplicate {
+			duplicate = known && entry.Sequence <= highest
+			if !duplicate {
 				model.sequences[name] = entry.Sequence
 			}
 		}
-		if b.Append(h.Log(model.id), entry); duplicate {
+		b.Append(h.Log(model.id), entry)
+		if duplicate {
 			continue
 		}
 		arrival := h.clock.Load()

@@ -5,9 +5,11 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
+
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
-const wordOffsets = 64
+const wordOffsets = format.WordOffsets
 
 // offsetSet is a sparse bitmap of offsets, keyed by offset/64. It has no empty words.
 type offsetSet map[int64]uint64
@@ -48,7 +50,8 @@ func (s offsetSet) remove(offset int64) { s.clearBits(offset/wordOffsets, 1<<(of
 // clearBits clears a word's bits, and returns those that were set.
 func (s offsetSet) clearBits(word int64, mask uint64) (cleared uint64) {
 	current := s[word]
-	if cleared = current & mask; cleared == 0 {
+	cleared = current & mask
+	if cleared == 0 {
 		return 0
 	}
 	if current == cleared {

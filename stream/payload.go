@@ -1,41 +1,24 @@
 package stream
 
 import (
-	"fmt"
-	"iter"
 	"maps"
+
+	"github.com/runnel/runnel/stream/internal/format"
 )
-
-// segmentBytes is the span of payload addresses that is reclaimed as a unit.
-const segmentBytes = 64 << 20
-
-// segment counts the payload bytes stored in a span of addresses.
-type segment struct {
-	live int64
-	// garbage is stored but no longer wanted.
-	garbage int64
-}
-
-func segmentOf(address uint64) uint64 { return address / segmentBytes }
-
-// segmentKeys covers a segment's keys of a kind that is keyed by address.
-func segmentKeys(kind keyKind, number uint64) keyRange {
-	return keyRange{kind.key(number * segmentBytes), kind.key((number + 1) * segmentBytes)}
-}
 
 // putPayload stores the parts, joined, at the next address. The value that it
 // returns is valid until the write next stores something.
-func (w *write) putPayload(parts ...[]byte) (extent, []byte) {
-	address := w.counters.nextAddress
-	value := w.setJoined(w.keyOf(kindPayload, address), parts...)
-	w.counters.nextAddress += uint64(len(value))
-	w.account(address, segment{live: int64(len(value))})
-	return extent{address, int64(len(value))}, value
+func (w *write) putPayload(parts ...[]byte) (format.Extent, []byte) {
+	address := w.counters.NextAddress
+	value := w.batch.SetJoined(w.keyOf(format.KindPayload, address), parts...)
+	w.counters.NextAddress += uint64(len(value))
+	w.account(address, format.Segment{Live: int64(len(value))})
+	return format.Extent{Address: address, Length: int64(len(value))}, value
 }
 
 // putLargeBody stores a body in parts at consecutive addresses, and returns the first.
 func (w *write) putLargeBody(body []byte) uint64 {
-	address := w.counters.nextAddress
+	address := w.counters.NextAddress
 	for ; len(body) > 0; body = body[min(len(body), LargeBody):] {
 		w.putPayload(body[:min(len(body), LargeBody)])
 	}
@@ -44,48 +27,37 @@ func (w *write) putLargeBody(body []byte) uint64 {
 
 // discardPayload leaves a payload for the reclaimer. Deleting it now would have
 // its table rewritten for the sake of one key.
-func (w *write) discardPayload(payload extent) {
-	if payload.length == 0 {
+func (w *write) discardPayload(payload format.Extent) {
+	if payload.Length == 0 {
 		return // its address is some other payload's
 	}
-	w.value = appendNumbers(w.value[:0], payload.length)
-	w.set(w.keyOf(kindGarbage, payload.address), w.value)
-	w.account(payload.address, segment{live: -payload.length, garbage: payload.length})
+	w.value = format.AppendNumber(w.value[:0], payload.Length)
+	w.set(w.keyOf(format.KindGarbage, payload.Address), w.value)
+	w.account(payload.Address, format.Segment{Live: -payload.Length, Garbage: payload.Length})
 }
 
-func (w *write) discardLargeBody(body extent) {
-	for part := range body.parts() {
+func (w *write) discardLargeBody(body format.Extent) {
+	for part := range body.Parts() {
 		w.discardPayload(part)
 	}
 }
 
-// parts yields the payloads that a large body is stored in.
-func (e extent) parts() iter.Seq[extent] {
-	return func(yield func(extent) bool) {
-		for start := int64(0); start < e.length; start += LargeBody {
-			if !yield(extent{e.address + uint64(start), min(e.length-start, LargeBody)}) {
-				return
-			}
-		}
-	}
-}
-
-func (w *write) account(address uint64, change segment) {
-	number := segmentOf(address)
+func (w *write) account(address uint64, change format.Segment) {
+	number := format.SegmentOf(address)
 	current, changed := w.segments[number]
 	if !changed {
 		current = w.store.segments[number]
 	}
-	w.segments[number] = segment{current.live + change.live, current.garbage + change.garbage}
+	w.segments[number] = current.Plus(change)
 }
 
 func (w *write) saveSegments() {
 	for number, current := range w.segments {
-		if current == (segment{}) {
-			w.remove(w.keyOf(kindSegment, number), 0)
+		if current == (format.Segment{}) {
+			w.remove(w.keyOf(format.KindSegment, number), 0)
 		} else {
-			w.value = appendNumbers(w.value[:0], current.live, current.garbage)
-			w.set(w.keyOf(kindSegment, number), w.value)
+			w.value = current.Append(w.value[:0])
+			w.set(w.keyOf(format.KindSegment, number), w.value)
 		}
 	}
 }
@@ -93,31 +65,15 @@ func (w *write) saveSegments() {
 func (w *write) installSegments() {
 	maps.Copy(w.store.segments, w.segments)
 	for number, current := range w.segments {
-		if current == (segment{}) {
+		if current == (format.Segment{}) {
 			delete(w.store.segments, number)
 		}
 	}
 }
 
 func (s *Store) loadSegment(key, value []byte) error {
-	d := decoder{data: value}
-	s.segments[firstNumber(key)] = segment{live: d.number(), garbage: d.number()}
-	return d.err()
-}
-
-// readPayload shows a payload to use, in place. The caller holds reading.
-func (s *Store) readPayload(payload extent, use func([]byte) error) error {
-	if payload.length == 0 {
-		return use(nil)
-	}
-	found, err := s.get(kindPayload.key(payload.address), func(value []byte) error {
-		if int64(len(value)) != payload.length {
-			return fmt.Errorf("%w: the payload at %d has %d bytes, not %d", ErrDamaged, payload.address, len(value), payload.length)
-		}
-		return use(value)
-	})
-	if err == nil && !found {
-		err = s.inspect(fmt.Errorf("%w: the payload at %d is missing", ErrDamaged, payload.address))
-	}
+	var stored format.Segment
+	err := stored.Decode(value)
+	s.segments[format.FirstNumber(key)] = stored
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/engine"
 )
 
 // powerCut copies a file system as a power cut would leave it, just before a
@@ -35,7 +36,8 @@ func (p *powerCut) before(op errorfs.Op) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.left == nil && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
-		if p.countdown--; p.countdown < 0 {
+		p.countdown--
+		if p.countdown < 0 {
 			p.left = p.files.CrashClone(p.how)
 		}
 	}
@@ -89,7 +91,8 @@ func (f *fixture) checkRounds(confirmed int64) (rounds int64) {
 		logs[2].CreateGroup(&b, "", 0)
 		f.commit(&b)
 	}
-	if rounds = f.Log(wholeLog).End(); rounds < confirmed {
+	rounds = f.Log(wholeLog).End()
+	if rounds < confirmed {
 		f.t.Fatalf("%d rounds were confirmed, and %d are left", confirmed, rounds)
 	}
 	equal(f.t, "scheduled", f.Metrics().Scheduled, rounds)
@@ -120,7 +123,8 @@ func (f *fixture) runRounds(random *rand.Rand, cut *powerCut, round int64) {
 		b.Schedule(f.Now())
 		moves := random.IntN(3)
 		_, err := group.Offer(func(m *Message, _ Delivery) bool {
-			if moves--; moves >= 0 {
+			moves--
+			if moves >= 0 {
 				b.Append(f.Log(movedLog), entry(m.Offset))
 				b.Settle(group, m.Offset)
 			}
@@ -173,7 +177,7 @@ func TestCrashDuringRecoveryFromATornManifest(t *testing.T) {
 	paths := listFiles(t, torn, "/data")
 	path := paths[slices.IndexFunc(paths, func(path string) bool { return strings.Contains(path, "/MANIFEST") })]
 	overwrite(t, torn, path, append(readFile(t, torn, path), 1, 2, 3, 4, 200, 0, 1, 9))
-	check(t, syncFolder(torn, "/data/pebble"))
+	check(t, engine.SyncFolder(torn, "/data/pebble"))
 
 	var again *vfs.MemFS
 	newFixture(t, Options{FS: errorfs.Wrap(torn, errorfs.InjectorFunc(func(op errorfs.Op) error {

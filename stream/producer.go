@@ -1,6 +1,10 @@
 package stream
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/runnel/runnel/stream/internal/format"
+)
 
 const (
 	// MaxProducers is how many producers' sequences one log remembers. They are
@@ -18,11 +22,11 @@ type producerName struct {
 	name string
 }
 
-func (p producerName) key() []byte { return append(kindProducer.key(p.log), p.name...) }
+func (p producerName) key() []byte { return format.ProducerKey(p.log, p.name) }
 
 // AdmitProducer refuses a new producer's name if the log has MaxProducers.
 func (l *Log) AdmitProducer(name []byte) error {
-	if l.view().applied.producers < MaxProducers {
+	if l.view().applied.Producers < MaxProducers {
 		return nil
 	}
 	if err := l.store.beginRead(); err != nil {
@@ -37,10 +41,9 @@ func (l *Log) AdmitProducer(name []byte) error {
 }
 
 func (s *Store) readSequence(producer producerName) (sequence int64, known bool, err error) {
-	known, err = s.get(producer.key(), func(value []byte) error {
-		d := decoder{data: value}
-		sequence = d.number()
-		return d.err()
+	known, err = s.engine.Get(producer.key(), func(value []byte) (err error) {
+		sequence, err = format.DecodeNumber(value)
+		return err
 	})
 	return sequence, known, err
 }
@@ -49,7 +52,7 @@ func (s *Store) readSequence(producer producerName) (sequence int64, known bool,
 type sequenceUpdate struct {
 	write      *write
 	log        *Log
-	head       *head
+	head       *format.Head
 	highest    map[producerName]int64
 	duplicates int64
 }
@@ -65,7 +68,8 @@ func (u *sequenceUpdate) advance(name string, sequence int64) (fresh bool, err e
 		highest, known = store.producers[producer]
 	}
 	if !known {
-		if highest, known, err = store.readSequence(producer); err != nil {
+		highest, known, err = store.readSequence(producer)
+		if err != nil {
 			return false, err
 		}
 	}
@@ -74,7 +78,7 @@ func (u *sequenceUpdate) advance(name string, sequence int64) (fresh bool, err e
 		return false, nil
 	}
 	if !known {
-		u.head.producers++
+		u.head.Producers++
 	}
 	if u.highest == nil {
 		u.highest = map[producerName]int64{}
@@ -86,7 +90,7 @@ func (u *sequenceUpdate) advance(name string, sequence int64) (fresh bool, err e
 func (u *sequenceUpdate) save() {
 	w, store := u.write, u.write.store
 	for producer, sequence := range u.highest {
-		w.set(producer.key(), appendNumbers(w.value[:0], sequence))
+		w.set(producer.key(), format.AppendNumber(w.value[:0], sequence))
 	}
 	w.then(func() {
 		store.activity.duplicates.Add(u.duplicates)

@@ -1,6 +1,11 @@
 package stream
 
-import "context"
+import (
+	"context"
+	"slices"
+
+	"github.com/runnel/runnel/stream/internal/format"
+)
 
 // maxRewriteBytes bounds the chunks that one write of pruning rewrites.
 const maxRewriteBytes = 1 << 20
@@ -21,23 +26,23 @@ func (r *removal) wants(offset int64) bool {
 }
 
 // kept counts the wanted messages of a chunk.
-func (r *removal) kept(chunk *summary) int64 {
-	return max(0, chunk.end-max(chunk.first, r.below)) + r.wanted.count(chunk.first, min(chunk.end, r.below))
+func (r *removal) kept(chunk *format.Summary) int64 {
+	return max(0, chunk.End-max(chunk.First, r.below)) + r.wanted.count(chunk.First, min(chunk.End, r.below))
 }
 
 // chunkEdit drops a chunk, or replaces it with one that has holes.
 type chunkEdit struct {
 	first, end      int64
-	payload         extent
+	payload         format.Extent
 	summaryBytes    int
 	remainder       []byte
-	largeBodies     []extent // that go
-	messages, bytes int64    // that go
+	largeBodies     []format.Extent // that go
+	messages, bytes int64           // that go
 }
 
 // prune removes unwanted messages from storage, in bounded writes.
 func (l *Log) prune(ctx context.Context, r removal) error {
-	start := l.view().front.pruned
+	start := l.view().front.Pruned
 	for offset, done := start, false; !done; {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -51,40 +56,38 @@ func (l *Log) prune(ctx context.Context, r removal) error {
 		if err != nil {
 			return err
 		}
-		if err := l.changeFront(func(w *write, f *front) error { return l.applyEdits(w, f, &r, edits, done) }); err != nil {
+		if err := l.changeFront(func(w *write, f *format.Front) error { return l.applyEdits(w, f, &r, edits, done) }); err != nil {
 			return err
 		}
 	}
-	if f := l.view().front; f.runsEnd > start && f.pruned > start {
-		return l.removeRuns(ctx, start, f.pruned)
+	if f := l.view().front; f.RunsEnd > start && f.Pruned > start {
+		return l.removeRuns(ctx, start, f.Pruned)
 	}
 	return nil
 }
 
 func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int64, done bool, err error) {
 	rewritten := 0
-	for ; offset < r.below && w.seek(offset) && !w.atTail; offset = w.chunk.end {
+	for ; offset < r.below && w.seek(offset) && !w.atTail; offset = w.chunk.End {
 		if len(edits) >= tidyBatchKeys || rewritten >= maxRewriteBytes {
 			return edits, offset, false, nil
 		}
 		chunk := &w.chunk
-		edit := chunkEdit{first: chunk.first, end: chunk.end, payload: chunk.payload}
-		for _, terms := range chunk.terms {
+		edit := chunkEdit{first: chunk.First, end: chunk.End, payload: chunk.Payload}
+		for _, terms := range chunk.Terms {
 			edit.summaryBytes += len(terms)
 		}
 		switch kept := r.kept(chunk); {
 		case kept == 0:
-			edit.messages, edit.bytes = chunk.messages, chunk.bytes
-			for bodies := (decoder{data: chunk.largeBodies}); len(bodies.data) > 0; {
-				edit.largeBodies = append(edit.largeBodies, bodies.extent())
-			}
+			edit.messages, edit.bytes = chunk.Messages, chunk.Bytes
+			edit.largeBodies = slices.Collect(chunk.LargeBodies())
 			edits = append(edits, edit)
-		case r.rewrite && kept < chunk.messages:
+		case r.rewrite && kept < chunk.Messages:
 			if !w.load(func(stored []byte) error { return edit.makeHoles(stored, r) }) {
 				return nil, offset, true, nil
 			}
 			// Sizes vary, so only the chunk itself tells whether the holes are worth a write.
-			if len(edit.largeBodies) > 0 || worthRewriting(len(edit.remainder), int(chunk.payload.length)) {
+			if len(edit.largeBodies) > 0 || worthRewriting(len(edit.remainder), int(chunk.Payload.Length)) {
 				edits, rewritten = append(edits, edit), rewritten+len(edit.remainder)
 			}
 		}
@@ -96,35 +99,35 @@ func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int
 func worthRewriting(remaining, stored int) bool { return remaining < stored-stored/8 }
 
 func (e *chunkEdit) makeHoles(chunk []byte, r *removal) (err error) {
-	e.remainder, err = filterChunk(chunk, func(m *Message) bool {
+	e.remainder, err = format.FilterChunk(chunk, func(m *format.Record) bool {
 		if r.wants(m.Offset) {
 			return true
 		}
 		e.messages, e.bytes = e.messages+1, e.bytes+m.Size
 		if m.Large() {
-			e.largeBodies = append(e.largeBodies, m.large)
+			e.largeBodies = append(e.largeBodies, m.LargeBody)
 		}
 		return false
 	})
 	return err
 }
 
-func (l *Log) applyEdits(w *write, f *front, r *removal, edits []chunkEdit, last bool) error {
+func (l *Log) applyEdits(w *write, f *format.Front, r *removal, edits []chunkEdit, last bool) error {
 	for _, edit := range edits {
 		w.discardPayload(edit.payload)
 		for _, body := range edit.largeBodies {
 			w.discardLargeBody(body)
 		}
 		if len(edit.remainder) == 0 {
-			w.remove(w.keyOf(kindSummary, l.id, uint64(edit.end)), edit.summaryBytes)
+			w.remove(w.keyOf(format.KindSummary, l.id, uint64(edit.end)), edit.summaryBytes)
 		} else if err := w.sealChunk(l, edit.first, edit.end, edit.remainder); err != nil {
 			return err
 		}
 		if edit.end <= r.floor {
-			f.pruned = edit.end
+			f.Pruned = edit.end
 		}
 	}
-	if last && r.rewrite && r.below > l.applied.sealed && l.applied.tailBytes > 0 && !l.deleted.Load() {
+	if last && r.rewrite && r.below > l.applied.Sealed && l.applied.TailBytes > 0 && !l.deleted.Load() {
 		tail, err := w.currentTail(l)
 		if err != nil {
 			return err
@@ -140,9 +143,9 @@ func (l *Log) applyEdits(w *write, f *front, r *removal, edits []chunkEdit, last
 	}
 	// Retention counts what it removes when it moves the floor. Settlement does so here.
 	if l.options.Consumed {
-		f.floor = max(f.floor, r.floor)
+		f.Floor = max(f.Floor, r.floor)
 		for _, edit := range edits {
-			f.messages, f.bytes = f.messages+edit.messages, f.bytes+edit.bytes
+			f.Messages, f.Bytes = f.Messages+edit.messages, f.Bytes+edit.bytes
 		}
 	}
 	return nil

@@ -12,33 +12,30 @@ import (
 	"github.com/cockroachdb/pebble/v2/record"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/wal"
+
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // kindVersion prefixes, in a rebuilt database only, each key's sequence number.
-const kindVersion keyKind = 0
+const kindVersion format.Kind = 0
 
 // rebuildSource stands in for a database that Pebble cannot open, or in which
 // it cannot read the small keys: there, one damaged block hides every older
 // version of the keys that it spans, and with them whole logs. This loads the
 // newest readable version of each key, from the tables and the write-ahead
 // logs, into a scratch database, and notes where a newer one may have been.
-func (v *survey) rebuildSource() (err error) {
-	s, target := v.source, v.target.directory
-	if s.db != nil {
-		v.fail(s.db.Close())
-	}
-	options := &pebble.Options{FS: target.fs, DisableWAL: true, MemTableSize: memtableBytes, Logger: pebbleLogger{s}}
-	// Pebble would retry a flush to a full disk for ever.
-	options.EventListener = &pebble.EventListener{BackgroundError: s.options.Fatal}
-	if s.db, err = pebble.Open(target.fs.PathJoin(target.path, scratchFolder), options); err != nil {
+func (v *survey) rebuildSource(staging *engine.Staging) error {
+	s := v.source
+	if err := s.engine.UseScratchDatabase(staging); err != nil {
 		return err
 	}
-	// Without a witness nothing says how far the commits should reach.
-	v.commitsLost = s.directory.witness.commit == 0
+	// Without a sync marker nothing says how far the commits should reach.
+	v.commitsLost = s.engine.MarkedSynced() == 0
 	for _, table := range v.readTables(v.loadTable) {
-		v.doubtful = append(v.doubtful, table.keys)
+		v.doubtful = append(v.doubtful, table.Keys)
 	}
-	logs, err := wal.Scan(wal.Dir{FS: s.options.FS, Dirname: s.directory.pebblePath()})
+	logs, err := wal.Scan(wal.Dir{FS: s.options.FS, Dirname: s.engine.PebblePath()})
 	for _, log := range logs {
 		if err := v.loadWriteAheadLog(log.OpenForRead()); err != nil {
 			v.problem(fmt.Sprintf("%s.log: %v", log.Num, err))
@@ -49,44 +46,45 @@ func (v *survey) rebuildSource() (err error) {
 }
 
 // loadTable loads a table, but for its damaged blocks. It fails if the index is damaged.
-func (v *survey) loadTable(file tableFile, table *sstable.Reader) error {
-	for rest := file.keys; bytes.Compare(rest.lower, rest.upper) < 0 && v.err == nil; {
+func (v *survey) loadTable(file engine.Table, table *sstable.Reader) error {
+	for rest := file.Keys; bytes.Compare(rest.Lower, rest.Upper) < 0 && v.err == nil; {
 		damage := v.loadKeys(table, &rest)
 		if damage == nil {
 			break
 		}
-		resume, err := nextBlock(table, rest)
+		resume, err := engine.NextBlock(table, rest)
 		if err != nil {
 			return err
 		}
-		v.problem(fmt.Sprintf("%s: %v", file.name, damage))
-		v.doubtful, rest.lower = append(v.doubtful, keyRange{rest.lower, resume}), resume
+		v.problem(fmt.Sprintf("%s: %v", file.Name, damage))
+		v.doubtful, rest.Lower = append(v.doubtful, format.Between(rest.Lower, resume)), resume
 	}
 	return nil
 }
 
 // loadKeys loads a range, and moves its start past each key that it has loaded.
-func (v *survey) loadKeys(table *sstable.Reader, rest *keyRange) error {
+func (v *survey) loadKeys(table *sstable.Reader, rest *format.KeyRange) error {
 	iterator, err := table.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles)
 	if err != nil {
 		return err
 	}
-	for pair := iterator.SeekGE(rest.lower, 0); pair != nil && v.err == nil; pair = iterator.Next() {
+	for pair := iterator.SeekGE(rest.Lower, 0); pair != nil && v.err == nil; pair = iterator.Next() {
 		value, _, err := pair.Value(nil)
 		if err != nil {
 			return errors.Join(err, iterator.Close())
 		}
-		versionKey, version := append(kindVersion.key(), pair.K.UserKey...), uint64(pair.SeqNum())
+		versionKey, version := append(kindVersion.Key(), pair.K.UserKey...), uint64(pair.SeqNum())
 		superseded := false
-		_, err = v.source.get(versionKey, func(loaded []byte) error {
+		_, err = v.source.engine.Get(versionKey, func(loaded []byte) error {
 			superseded = binary.BigEndian.Uint64(loaded) > version
 			return nil
 		})
-		if v.fail(err); !superseded {
-			v.fail(v.source.db.Set(versionKey, binary.BigEndian.AppendUint64(nil, version), pebble.NoSync))
+		v.fail(err)
+		if !superseded {
+			v.fail(v.source.engine.DB().Set(versionKey, binary.BigEndian.AppendUint64(nil, version), pebble.NoSync))
 			v.loadOperation(pair.Kind(), pair.K.UserKey, value)
 		}
-		rest.lower = successor(pair.K.UserKey)
+		rest.Lower = format.Successor(pair.K.UserKey)
 	}
 	return errors.Join(iterator.Error(), iterator.Close())
 }
@@ -94,9 +92,9 @@ func (v *survey) loadKeys(table *sstable.Reader, rest *keyRange) error {
 func (v *survey) loadOperation(kind pebble.InternalKeyKind, key, value []byte) {
 	switch kind {
 	case pebble.InternalKeyKindSet, pebble.InternalKeyKindSetWithDelete:
-		v.fail(v.source.db.Set(key, value, pebble.NoSync))
+		v.fail(v.source.engine.DB().Set(key, value, pebble.NoSync))
 	case pebble.InternalKeyKindDelete, pebble.InternalKeyKindDeleteSized:
-		v.fail(v.source.db.Delete(key, pebble.NoSync))
+		v.fail(v.source.engine.DB().Delete(key, pebble.NoSync))
 	}
 }
 
@@ -106,7 +104,7 @@ func (v *survey) loadWriteAheadLog(log wal.Reader) (err error) {
 	for v.err == nil {
 		next, _, err := log.NextRecord()
 		if errors.Is(err, io.EOF) || errors.Is(err, record.ErrUnexpectedEOF) {
-			return nil // a torn write, unless the witness says otherwise
+			return nil // a torn write, unless the sync marker says otherwise
 		} else if err != nil {
 			return err
 		}
@@ -114,18 +112,18 @@ func (v *survey) loadWriteAheadLog(log wal.Reader) (err error) {
 		if err != nil {
 			return err
 		}
-		var loaded, logged counters
-		_, err = v.source.get(kindCounters.key(), loaded.decode)
+		var loaded, logged format.Counters
+		_, err = v.source.engine.Get(format.KindCounters.Key(), loaded.Decode)
 		v.fail(err)
 		err = eachOperation(batch, func(_ pebble.InternalKeyKind, key, value []byte) {
-			if len(key) == 1 && keyKind(key[0]) == kindCounters {
-				v.fail(logged.decode(value))
+			if len(key) == 1 && format.Kind(key[0]) == format.KindCounters {
+				v.fail(logged.Decode(value))
 			}
 		})
-		if err == nil && logged.commit > loaded.commit {
-			if logged.commit > loaded.commit+1 {
-				v.problem(fmt.Sprintf("commits %d to %d are missing", loaded.commit+1, logged.commit-1))
-				v.doubtful = append(v.doubtful, allKeys())
+		if err == nil && logged.Commit > loaded.Commit {
+			if logged.Commit > loaded.Commit+1 {
+				v.problem(fmt.Sprintf("commits %d to %d are missing", loaded.Commit+1, logged.Commit-1))
+				v.doubtful = append(v.doubtful, format.AllKeys())
 			}
 			err = eachOperation(batch, v.loadOperation)
 		}

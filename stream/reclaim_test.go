@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // tableBytes measures the tables of a stopped store, which has deleted all that it means to.
@@ -68,11 +70,11 @@ func TestOpenBodyOutlivesItsLog(t *testing.T) {
 func TestReclaimerChoosesWhatPays(t *testing.T) {
 	const mebibyte = 1 << 20
 	var r reclaimer
-	segments := map[uint64]segment{
-		0: {garbage: 64 * mebibyte},
-		1: {live: 60 * mebibyte, garbage: 4 * mebibyte},
-		2: {live: 30 * mebibyte, garbage: 34 * mebibyte},
-		3: {garbage: mebibyte},
+	segments := map[uint64]format.Segment{
+		0: {Garbage: 64 * mebibyte},
+		1: {Live: 60 * mebibyte, Garbage: 4 * mebibyte},
+		2: {Live: 30 * mebibyte, Garbage: 34 * mebibyte},
+		3: {Garbage: mebibyte},
 	}
 	for range calmPasses {
 		equalSlices(t, "at once", r.choose(segments, 3), []uint64{0})
@@ -85,12 +87,12 @@ func TestHugeCommitsLeaveNoHugeLogs(t *testing.T) {
 	const mebibyte = 1 << 20
 	f := newFixture(t, Options{})
 	log := f.createLog(LogOptions{})
-	f.fill(log, keptLogBytes/mebibyte+1, mebibyte)
+	f.fill(log, engine.KeptLogBytes/mebibyte+1, mebibyte)
 	var b Batch
 	b.DeleteLog(log)
 	f.commit(&b)
 	f.settle()
-	equal(t, "the logs are within their bound", f.fileBytes(".log") <= keptLogBytes, true)
+	equal(t, "the logs are within their bound", f.fileBytes(".log") <= engine.KeptLogBytes, true)
 	f.reopenVerified()
 }
 
@@ -101,24 +103,24 @@ func (f *fixture) scheduleMebibytes(count int) {
 		b.Schedule(f.Now().Add(time.Hour), make([]byte, 64<<10))
 	}
 	f.commit(&b)
-	check(f.t, f.db.Flush())
+	check(f.t, f.engine.Flush())
 }
 
 func TestSmallKeysAreCompactedInPieces(t *testing.T) {
-	const backlogMebibytes, wanted = 2 * segmentBytes >> 20, segmentBytes / 4
+	const backlogMebibytes, wanted = 2 * format.SegmentBytes >> 20, format.SegmentBytes / 4
 	f := newFixture(t, Options{})
 	for range backlogMebibytes / 4 {
 		f.scheduleMebibytes(4)
 	}
-	pieces, err := f.cutAtTables(smallKeys(), wanted)
+	pieces, err := f.engine.CutAtTables(format.SmallKeys(), wanted)
 	check(t, err)
-	next := smallKeys().lower
+	next := format.SmallKeys().Lower
 	for _, piece := range pieces {
-		equalSlices(t, "the start of a piece", piece.lower, next)
-		equal(t, "it has at most a table too much", f.countKeys(piece)*64<<10 <= wanted+segmentBytes, true)
-		next = piece.upper
+		equalSlices(t, "the start of a piece", piece.Lower, next)
+		equal(t, "it has at most a table too much", f.countKeys(piece)*64<<10 <= wanted+format.SegmentBytes, true)
+		next = piece.Upper
 	}
-	equalSlices(t, "the end of the last", next, smallKeys().upper)
+	equalSlices(t, "the end of the last", next, format.SmallKeys().Upper)
 }
 
 func TestOtherTrafficDoesNotRewriteTheSchedule(t *testing.T) {
@@ -126,11 +128,11 @@ func TestOtherTrafficDoesNotRewriteTheSchedule(t *testing.T) {
 	f := newFixture(t, Options{})
 	log := f.createLog(LogOptions{})
 	f.scheduleMebibytes(backlogMebibytes)
-	check(t, f.compact(t.Context(), smallKeys()))
-	before := f.directory.files.written.Load()
+	check(t, f.engine.Compact(t.Context(), format.SmallKeys()))
+	before := f.Metrics().BytesWritten
 	for range rounds {
 		f.fill(log, 1, 10)
-		check(t, f.compact(t.Context(), keyRange{kindCounters.key(), kindHead.key()}))
+		check(t, f.engine.Compact(t.Context(), format.Between(format.KindCounters.Key(), format.KindHead.Key())))
 	}
-	equal(t, "less than the backlog was written", f.directory.files.written.Load()-before < backlogMebibytes<<20, true)
+	equal(t, "less than the backlog was written", f.Metrics().BytesWritten-before < backlogMebibytes<<20, true)
 }

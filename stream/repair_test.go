@@ -10,6 +10,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 func TestRepairKeepsAllButALostBody(t *testing.T) {
@@ -18,7 +21,7 @@ func TestRepairKeepsAllButALostBody(t *testing.T) {
 	f.fill(log, 3, 2*LargeBody)
 	f.fill(log, 3, 10)
 	want := slices.Delete(f.read(log, CursorOptions{}), 1, 2)
-	check(t, f.db.Delete(kindPayload.key(3*LargeBody), nil))
+	check(t, f.engine.DB().Delete(format.KindPayload.Key(3*LargeBody), nil))
 	check(t, f.Close())
 
 	var done, total int64
@@ -38,7 +41,7 @@ func TestRepairKeepsAllButALostBody(t *testing.T) {
 func TestRepairLooksBeneathADamagedTable(t *testing.T) {
 	f, files, want := newDamageable(t)
 	f.reopen()
-	check(t, f.compact(t.Context(), allKeys())) // or a compaction might write the newest table
+	check(t, f.engine.Compact(t.Context(), format.AllKeys())) // or a compaction might write the newest table
 	f.fill(f.Log(want.stream), 1, 100)
 	check(t, f.Close())
 	// The newest table is small, but its keys span those of every log.
@@ -71,13 +74,13 @@ func TestRepairDoubtsWhatALostTableHeld(t *testing.T) {
 			quiet := f.createLog(LogOptions{})
 			f.fill(quiet, 5, 10)
 			f.reopen()
-			check(t, f.compact(t.Context(), allKeys()))
+			check(t, f.engine.Compact(t.Context(), format.AllKeys()))
 			f.fill(f.Log(quiet.id), 5, 10)
-			f.reportDamage(ErrDamaged) // which stops compactions
-			check(t, f.db.Flush())
-			levels, err := f.db.SSTables()
+			_ = f.engine.Inspect(ErrDamaged) // which stops compactions
+			check(t, f.engine.Flush())
+			levels, err := f.engine.DB().SSTables()
 			check(t, err)
-			// Newer counters, in a table of their own, satisfy the witness.
+			// Newer counters, in a table of their own, satisfy the sync marker.
 			check(t, f.Close())
 			lose(t, f.options.FS, "/data/pebble/"+levels[0][0].BackingSSTNum.String()+".sst")
 
@@ -108,7 +111,7 @@ func TestRepairNeedsNoFormatFile(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f, files, want := newDamageable(t)
 			check(t, f.Close())
-			lose(t, files, "/data/"+formatFile)
+			lose(t, files, "/data/"+engine.FormatFile)
 			report := want.checkRepair(t, f.options)
 			equal(t, "problems", len(report.Problems), 1)
 			equal(t, "messages", report.Logs[0].Messages, int64(len(want.messages[want.stream])))

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/runnel/runnel/stream/internal/engine"
 )
 
 const (
@@ -19,16 +19,17 @@ const (
 )
 
 // archivedFile matches the files of a checkpoint, and so no path that leads elsewhere.
-var archivedFile = regexp.MustCompile(`^` + pebbleFolder + `/(\d+\.sst|(MANIFEST|OPTIONS)-\d+|marker\.[\w.-]+)$`)
+var archivedFile = regexp.MustCompile(`^` + engine.PebbleFolder + `/(\d+\.sst|(MANIFEST|OPTIONS)-\d+|marker\.[\w.-]+)$`)
 
 // Restore makes options.Dir, which must be empty or absent, a copy of the store
 // that Backup archived, and verifies it. If it fails it leaves nothing behind.
 // The error for an archive that is cut short or altered wraps ErrDamaged.
 func Restore(r io.Reader, options Options) error {
-	d, err := newDraft(options.withDefaults())
+	staging, err := engine.Stage(options.forEngine())
 	if err == nil {
-		if err = d.restore(r, options); err != nil {
-			err = errors.Join(err, d.discard())
+		err = restore(r, staging, options)
+		if err != nil {
+			err = errors.Join(err, staging.Discard())
 		}
 	}
 	if err != nil {
@@ -37,8 +38,8 @@ func Restore(r io.Reader, options Options) error {
 	return nil
 }
 
-func (d *draft) restore(r io.Reader, options Options) error {
-	if err := errors.Join(d.unpack(r), d.close()); err != nil {
+func restore(r io.Reader, staging *engine.Staging, options Options) error {
+	if err := errors.Join(unpack(r, staging), staging.Close()); err != nil {
 		return err
 	}
 	// The checksum shows only that this is what was archived.
@@ -49,7 +50,7 @@ func (d *draft) restore(r io.Reader, options Options) error {
 	if !report.Healthy() {
 		return fmt.Errorf("%w in the store that was backed up: %s; to save the rest, unpack the backup with tar and repair that directory", ErrDamaged, report.firstProblem())
 	}
-	// Opening it writes the witness, which guards it from here on.
+	// Opening it writes the sync marker, which guards it from here on.
 	store, err := Open(options)
 	if err != nil {
 		return err
@@ -57,24 +58,26 @@ func (d *draft) restore(r io.Reader, options Options) error {
 	return store.Close()
 }
 
-func (d *draft) unpack(r io.Reader) error {
+func unpack(r io.Reader, staging *engine.Staging) error {
 	sum := sha256.New()
 	archive := tar.NewReader(io.TeeReader(r, sum))
 	header, err := archive.Next()
 	if err != nil {
 		return fmt.Errorf("this is not a Runnel backup: %w", archiveError(err))
-	} else if header.Name != formatFile {
+	} else if header.Name != engine.FormatFile {
 		return fmt.Errorf("this is not a Runnel backup: it begins with %q", header.Name)
 	}
-	format, err := readShort(archive)
+	text, err := engine.ReadShort(archive)
 	if err != nil {
 		return archiveError(err)
 	}
-	if err := checkVersion(format); err != nil {
+	version, err := engine.ParseVersion(text)
+	if err != nil {
 		return fmt.Errorf("the backup: %w", err)
 	}
 	for {
-		if header, err = archive.Next(); err != nil {
+		header, err = archive.Next()
+		if err != nil {
 			return archiveError(err)
 		}
 		if header.Name == endFile {
@@ -84,31 +87,19 @@ func (d *draft) unpack(r io.Reader) error {
 		if match == nil || header.Typeflag != tar.TypeReg {
 			return fmt.Errorf("the backup holds %q, which is no file of a store", header.Name)
 		}
-		if err := d.unpackFile(match[1], archive); err != nil {
+		if err := staging.AddFile(match[1], archive); err != nil {
 			return archiveError(err)
 		}
 	}
 	if err := checkEnd(archive, r, endText(sum)); err != nil {
 		return err
 	}
-	if err := syncFolder(d.fs, d.pebblePath()); err != nil {
-		return err
-	}
-	return d.replace(formatFile, format)
-}
-
-func (d *draft) unpackFile(name string, contents io.Reader) error {
-	file, err := d.fs.Create(d.fs.PathJoin(d.pebblePath(), name), vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, contents)
-	return errors.Join(err, file.Sync(), file.Close())
+	return staging.Finish(version)
 }
 
 // checkEnd checks the contents of END, and the zeros that close the archive.
 func checkEnd(end, rest io.Reader, want string) error {
-	text, err := readShort(end)
+	text, err := engine.ReadShort(end)
 	if err != nil {
 		return archiveError(err)
 	}

@@ -2,30 +2,19 @@ package stream
 
 import (
 	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
-// A run is consecutive chunks with one summary for each kind of term, so that
-// a lookup passes over megabytes with one test, and needs no index. Its value is
-//
-//	first offset, number of chunks, filter summary.
-//
-// Runs are derived from the chunks in the background. They hold only hints, so
-// holes made later leave them true.
+// chunksPerRun is how many chunks share the summaries of a run. Runs are derived
+// from the chunks in the background. They hold only hints, so holes made later
+// leave them true.
 const chunksPerRun = 128
-
-type run struct {
-	first, end, chunks int64
-}
-
-func runKey(out []byte, log uint64, kind filter.Kind, end int64) []byte {
-	return kindRun.appendKey(out, log, uint64(kind), uint64(end))
-}
 
 // probeRun finds the run that holds the offset, and reports whether it may
 // hold a match. If there is no such run, it admits an empty one.
-func (w *walker) probeRun(offset int64, probe *filter.Probe) (found run, admitted bool) {
-	found = run{first: offset, end: offset}
-	if offset >= w.view.front.runsEnd {
+func (w *walker) probeRun(offset int64, probe *filter.Probe) (found format.Run, admitted bool) {
+	found = format.Run{First: offset, End: offset}
+	if offset >= w.view.front.RunsEnd {
 		return found, true
 	}
 	for kind := range filter.Kind(filter.Kinds) {
@@ -33,24 +22,30 @@ func (w *walker) probeRun(offset int64, probe *filter.Probe) (found run, admitte
 			continue
 		}
 		if w.runs[kind] == nil {
-			keys := keyRange{runKey(nil, w.log.id, kind, 0), runKey(nil, w.log.id, kind+1, 0)}
-			if w.runs[kind] = w.open(keys); w.err != nil {
+			keys := format.Between(format.AppendRunKey(nil, w.log.id, kind, 0), format.AppendRunKey(nil, w.log.id, kind+1, 0))
+			w.runs[kind] = w.open(keys)
+			if w.err != nil {
 				break
 			}
 		}
 		iterator := w.runs[kind]
-		if w.key = runKey(w.key[:0], w.log.id, kind, offset+1); !iterator.SeekGE(w.key) {
+		w.key = format.AppendRunKey(w.key[:0], w.log.id, kind, offset+1)
+		if !iterator.SeekGE(w.key) {
 			w.fail(iterator.Error())
 			break
 		}
 		value, err := iterator.ValueAndErr()
-		d := decoder{data: value}
-		candidate := run{end: int64(lastNumber(iterator.Key())), first: d.number(), chunks: d.number()}
-		if !w.fail(err) || !w.fail(d.err()) || candidate.first > offset {
+		if !w.fail(err) {
 			break
 		}
-		if found = candidate; !probe.AdmitsSummary(kind, d.data) {
-			w.chunksSkipped += found.chunks
+		var candidate format.Run
+		terms, err := candidate.Decode(iterator.Key(), value)
+		if !w.fail(err) || candidate.First > offset {
+			break
+		}
+		found = candidate
+		if !probe.AdmitsSummary(kind, terms) {
+			w.chunksSkipped += found.Chunks
 			return found, false
 		}
 	}
@@ -61,25 +56,25 @@ func (w *walker) probeRun(offset int64, probe *filter.Probe) (found run, admitte
 func (l *Log) summarizeRuns() error {
 	for {
 		v := l.view()
-		first := max(v.front.runsEnd, v.front.floor)
-		if v.applied.sealed-first < chunksPerRun || v.applied.sealed == l.tidy.shortOfRunAt {
+		first := max(v.front.RunsEnd, v.front.Floor)
+		if v.applied.Sealed-first < chunksPerRun || v.applied.Sealed == l.tidy.shortOfRunAt {
 			return nil
 		}
 		var summarizer filter.Summarizer
 		next, err := l.collectRun(v, first, &summarizer)
-		if err != nil || next.chunks < chunksPerRun {
-			l.tidy.shortOfRunAt = v.applied.sealed
+		if err != nil || next.Chunks < chunksPerRun {
+			l.tidy.shortOfRunAt = v.applied.Sealed
 			return err
 		}
 		var values [filter.Kinds][]byte
 		for kind := range values {
-			values[kind] = summarizer.AppendSummary(appendNumbers(nil, next.first, next.chunks), filter.Kind(kind), 0)
+			values[kind] = next.Append(nil, &summarizer, filter.Kind(kind))
 		}
-		err = l.changeFront(func(w *write, f *front) error {
+		err = l.changeFront(func(w *write, f *format.Front) error {
 			for kind, value := range values {
-				w.set(runKey(nil, l.id, filter.Kind(kind), next.end), value)
+				w.set(format.AppendRunKey(nil, l.id, filter.Kind(kind), next.End), value)
 			}
-			f.runsEnd = next.end
+			f.RunsEnd = next.End
 			return nil
 		})
 		if err != nil {
@@ -90,24 +85,24 @@ func (l *Log) summarizeRuns() error {
 
 // collectRun counts the chunks from an offset on and, if they make a run,
 // gives their terms to the summarizer.
-func (l *Log) collectRun(v view, first int64, summarizer *filter.Summarizer) (run, error) {
-	next := run{first: first, end: first}
+func (l *Log) collectRun(v view, first int64, summarizer *filter.Summarizer) (format.Run, error) {
+	next := format.Run{First: first, End: first}
 	err := l.walk(v, func(w *walker) error {
-		for next.chunks < chunksPerRun && w.seek(next.end) && !w.atTail {
-			next.end, next.chunks = w.chunk.end, next.chunks+1
+		for next.Chunks < chunksPerRun && w.seek(next.End) && !w.atTail {
+			next.End, next.Chunks = w.chunk.End, next.Chunks+1
 		}
-		if next.chunks < chunksPerRun {
+		if next.Chunks < chunksPerRun {
 			return nil
 		}
 		var m Message
 		var terms []filter.Term
-		for offset := first; offset < next.end && w.seek(offset); offset = w.chunk.end {
-			if !w.chunk.hasTerms() {
+		for offset := first; offset < next.End && w.seek(offset); offset = w.chunk.End {
+			if !w.chunk.HasTerms() {
 				summarizer.Add(nil)
 				continue
 			}
 			w.read(offset, &m, func(m *Message) bool {
-				terms = m.appendTerms(terms[:0])
+				terms = m.record.AppendTerms(terms[:0])
 				summarizer.Add(terms)
 				return true
 			})

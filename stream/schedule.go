@@ -4,6 +4,10 @@ import (
 	"bytes"
 	"sync"
 	"time"
+
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
+	"github.com/runnel/runnel/stream/internal/watch"
 )
 
 // Scheduled is an entry that waits, on disk, for its time.
@@ -14,11 +18,11 @@ type Scheduled struct {
 }
 
 func (e Scheduled) key() []byte {
-	return kindScheduled.key(uint64(max(0, microseconds(e.Due))), e.id)
+	return format.KindScheduled.Key(uint64(max(0, microseconds(e.Due))), e.id)
 }
 
 type scheduleState struct {
-	watchers watchers
+	watchers watch.List
 	mu       sync.Mutex
 	// from is a key below which nothing waits, so that reads pass no deleted keys.
 	from []byte
@@ -33,7 +37,7 @@ func (b *Batch) Schedule(due time.Time, parts ...[]byte) {
 	b.changes = append(b.changes, func(w *write) error {
 		key := Scheduled{Due: due, id: w.store.nextID.Add(1)}.key()
 		w.set(key, value)
-		w.counters.scheduled++
+		w.counters.Scheduled++
 		w.urgent = true
 		w.then(func() { w.store.schedule.added(key) })
 		return nil
@@ -48,7 +52,7 @@ func (s *scheduleState) added(key []byte) {
 	sooner := s.unreported == nil || bytes.Compare(key, s.unreported) < 0
 	s.mu.Unlock()
 	if sooner {
-		s.watchers.wake()
+		s.watchers.Wake()
 	}
 }
 
@@ -57,46 +61,46 @@ func (b *Batch) Unschedule(entry Scheduled) {
 	key, size := entry.key(), len(entry.Value)
 	b.changes = append(b.changes, func(w *write) error {
 		w.remove(key, size)
-		w.counters.scheduled--
+		w.counters.Scheduled--
 		return nil
 	})
 }
 
 // WatchSchedule calls wake when an entry is added that may be due sooner than
 // Due last said, until stop is called. Wake must not block or call the store.
-func (s *Store) WatchSchedule(wake func()) (stop func()) { return s.schedule.watchers.add(wake) }
+func (s *Store) WatchSchedule(wake func()) (stop func()) { return s.schedule.watchers.Add(wake) }
 
 // Due returns entries that are due by the store's clock, in order of due time
 // and then of scheduling, stopping once it has maxBytes. They stay scheduled
 // until they are unscheduled. It also returns when the next entry is due, or
 // the zero time if there is no other. Only one goroutine may call it.
 func (s *Store) Due(maxBytes int) (due []Scheduled, next time.Time, err error) {
-	state, keys := &s.schedule, kindScheduled.all()
+	state, keys := &s.schedule, format.KindScheduled.All()
 	state.mu.Lock()
 	if state.from != nil {
-		keys.lower = state.from
+		keys.Lower = state.from
 	}
 	// Until the read ends, every addition lowers from and wakes the watchers.
-	state.from, state.unreported = keys.upper, nil
+	state.from, state.unreported = keys.Upper, nil
 	state.mu.Unlock()
 
-	now, first := microseconds(s.Now()), keys.upper
+	now, first := microseconds(s.Now()), keys.Upper
 	var unreported []byte
 	err = s.scan(keys, func(key, value []byte) error {
 		if len(due) == 0 {
 			first = bytes.Clone(key)
 		}
-		at := int64(firstNumber(key))
+		at := int64(format.FirstNumber(key))
 		if at > now || maxBytes <= 0 {
 			next, unreported = time.UnixMicro(at), bytes.Clone(key)
-			return errStop
+			return engine.ErrStop
 		}
-		due = append(due, Scheduled{Due: time.UnixMicro(at), Value: bytes.Clone(value), id: lastNumber(key)})
+		due = append(due, Scheduled{Due: time.UnixMicro(at), Value: bytes.Clone(value), id: format.LastNumber(key)})
 		maxBytes -= len(key) + len(value)
 		return nil
 	})
 	if err != nil {
-		first = keys.lower
+		first = keys.Lower
 	}
 	state.mu.Lock()
 	defer state.mu.Unlock()

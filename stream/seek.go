@@ -12,24 +12,24 @@ func (l *Log) OffsetAt(at time.Time) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	target, found := microseconds(at), v.applied.next
-	if v.applied.newest < target {
+	target, found := microseconds(at), v.applied.Next
+	if v.applied.Newest < target {
 		return found, nil
 	}
 	err = l.walk(v, func(w *walker) error {
 		// Arrival times never decrease, so search the summaries for the first
 		// chunk that reaches the time. If none does, that is the tail.
-		low, high := v.front.floor, v.applied.sealed
+		low, high := v.front.Floor, v.applied.Sealed
 		for low < high && w.seek(low+(high-low)/2) {
-			if middle := low + (high-low)/2; w.atTail || w.chunk.newest >= target {
-				high = min(middle, w.chunk.first)
+			if middle := low + (high-low)/2; w.atTail || w.chunk.Newest >= target {
+				high = min(middle, w.chunk.First)
 			} else {
-				low = w.chunk.end
+				low = w.chunk.End
 			}
 		}
 		var m Message
-		before := func(m *Message) bool { return m.arrival < target }
-		for offset := low; w.seek(offset); offset = w.chunk.end {
+		before := func(m *Message) bool { return m.record.Arrival < target }
+		for offset := low; w.seek(offset); offset = w.chunk.End {
 			if !w.read(offset, &m, before) {
 				found = m.Offset
 				break

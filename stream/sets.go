@@ -29,32 +29,3 @@ func (s *workSet[T]) drain() []T {
 	s.items = nil
 	return items
 }
-
-// watchers are functions to call when something changes. They are called with
-// locks held, so they must only signal: never block, and never call the store.
-type watchers struct {
-	mu    sync.Mutex
-	wakes map[*func()]struct{}
-}
-
-func (w *watchers) add(wake func()) (stop func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.wakes == nil {
-		w.wakes = map[*func()]struct{}{}
-	}
-	w.wakes[&wake] = struct{}{}
-	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.wakes, &wake)
-	}
-}
-
-func (w *watchers) wake() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for wake := range w.wakes {
-		(*wake)()
-	}
-}

@@ -36,7 +36,8 @@ func BenchmarkManyLogs(b *testing.B) {
 	}
 	for b.Loop() {
 		for number := range commits * messages {
-			if batch.Append(logs[number%len(logs)], &entry); (number+1)%messages > 0 {
+			batch.Append(logs[number%len(logs)], &entry)
+			if (number+1)%messages > 0 {
 				continue
 			}
 			if _, err := store.Commit(&batch); err != nil {

@@ -17,20 +17,24 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
+
+// FormatVersion is the version of the stored format that this package writes.
+const FormatVersion = format.Version
 
 // The errors that callers may want to tell apart.
 var (
 	// ErrDamaged is wrapped by every error about stored data that is not as it was written.
-	ErrDamaged = errors.New("damaged data")
+	ErrDamaged = format.ErrDamaged
 	// ErrDeleted reports the use of a log or a group that has been deleted.
 	ErrDeleted = errors.New("deleted")
 	// ErrClosed reports the use of a store that has been closed.
@@ -62,50 +66,36 @@ type Options struct {
 	OnProgress func(done, total int64)
 }
 
-const (
-	defaultCacheBytes = 96 << 20
-	// defaultChunkBytes is large enough to spread Pebble's cost for a key over
-	// hundreds of messages, and small enough that a filter skips precisely.
-	defaultChunkBytes = 32 << 10
-)
+// defaultChunkBytes is large enough to spread Pebble's cost for a key over
+// hundreds of messages, and small enough that a filter skips precisely.
+const defaultChunkBytes = 32 << 10
 
-func (o Options) withDefaults() Options {
-	if o.FS == nil {
-		o.FS = vfs.Default
-	}
+func (o Options) forEngine() engine.Options {
+	return engine.Options{Dir: o.Dir, FS: o.FS, Logger: o.Logger, Fatal: o.Fatal, DiskFreeLimit: o.DiskFreeLimit, CacheBytes: o.CacheBytes}
+}
+
+// withDefaults fills in what is unset, and takes from the engine all that it has too.
+func (o Options) withDefaults(e engine.Options) Options {
+	o.Dir, o.FS, o.Logger, o.Fatal = e.Dir, e.FS, e.Logger, e.Fatal
+	o.DiskFreeLimit, o.CacheBytes = e.DiskFreeLimit, e.CacheBytes
 	if o.Now == nil {
 		o.Now = time.Now
 	}
-	if o.Fatal == nil {
-		logger := cmp.Or(o.Logger, slog.Default())
-		o.Fatal = func(err error) {
-			logger.Error("stopping: the disk failed, and nothing more can be confirmed", "error", err)
-			os.Exit(1)
-		}
-	}
-	fatal := o.Fatal
-	o.Fatal = func(err error) {
-		fatal(err)
-		panic(err) // Pebble would go on, and report the lost write as synced
-	}
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	o.CacheBytes = cmp.Or(o.CacheBytes, defaultCacheBytes)
 	o.ChunkBytes = cmp.Or(o.ChunkBytes, defaultChunkBytes)
 	return o
 }
 
 // Store is a directory of logs. It is safe for concurrent use.
 type Store struct {
-	options   Options
-	directory *directory
-	db        *pebble.DB
-	nextID    atomic.Uint64
+	options Options
+	engine  *engine.Engine
+	nextID  atomic.Uint64
 
 	// writing orders all writes, and guards the fields beneath it.
 	writing  sync.Mutex
 	closed   bool
-	counters counters
-	segments map[uint64]segment
+	counters format.Counters
+	segments map[uint64]format.Segment
 	scratch  writeScratch
 
 	// reading is held, shared, for each bounded read. Taking it exclusively
@@ -113,7 +103,6 @@ type Store struct {
 	reading sync.RWMutex
 	// keepOpen keeps Pebble open for Backup and Tidy, without holding up readers.
 	keepOpen sync.Mutex
-	backups  atomic.Int64
 	// released is set, under both of those locks, when Pebble is closed.
 	released bool
 
@@ -121,7 +110,6 @@ type Store struct {
 	logs   map[uint64]*Log
 
 	syncer   syncer
-	health   health
 	schedule scheduleState
 	tails    tailCache
 	pins     pinSet
@@ -143,7 +131,14 @@ type Store struct {
 // Open opens the store in options.Dir, or creates one. It refuses, and changes
 // nothing in, a directory that is in use, damaged, or in a newer format.
 func Open(options Options) (*Store, error) {
-	s := newStore(options)
+	engineOptions := options.forEngine()
+	// Loading reads every record that start-up needs, so it meets their damage before anything is written.
+	engineOptions.Check = func(e *engine.Engine) error { return newStore(e, options).load() }
+	e, err := engine.Open(engineOptions)
+	if err != nil {
+		return nil, fmt.Errorf("data directory %s: %w", options.Dir, err)
+	}
+	s := newStore(e, options)
 	if err := s.open(); err != nil {
 		return nil, errors.Join(fmt.Errorf("data directory %s: %w", options.Dir, err), s.release())
 	}
@@ -153,36 +148,25 @@ func Open(options Options) (*Store, error) {
 	s.every(ctx, saveInterval, s.saveGroups)
 	s.every(ctx, watchInterval, s.watchDisk)
 	s.every(ctx, tidyInterval, s.tidyLogs)
-	s.every(ctx, tidyInterval, s.reclaimer.run)
+	s.every(ctx, tidyInterval, s.reclaimer.reclaim)
 	return s, nil
 }
 
-func newStore(options Options) *Store {
+func newStore(e *engine.Engine, options Options) *Store {
 	s := &Store{
-		options:   options.withDefaults(),
-		segments:  map[uint64]segment{},
+		options:   options.withDefaults(e.Options()),
+		engine:    e,
+		segments:  map[uint64]format.Segment{},
 		logs:      map[uint64]*Log{},
 		producers: map[producerName]int64{},
 	}
 	s.syncer.init()
 	s.reclaimer.store, s.reclaimer.smallKeysCompacted = s, time.Now()
-	s.tails.limit = int(s.options.CacheBytes / tailCacheShare)
+	s.tails.limit = int(e.Options().TailCacheBytes())
 	return s
 }
 
-func (s *Store) open() (err error) {
-	if s.directory, err = openDirectory(s.options); err != nil {
-		return err
-	}
-	if err := s.checkBeforeWriting(); err != nil {
-		return err
-	}
-	if err := s.directory.clearScratch(); err != nil {
-		return err
-	}
-	if s.db, err = s.openPebble(readWrite); err != nil {
-		return err
-	}
+func (s *Store) open() error {
 	if err := s.load(); err != nil {
 		return err
 	}
@@ -191,8 +175,7 @@ func (s *Store) open() (err error) {
 	if err := s.markClean(false); err != nil {
 		return err
 	}
-	s.directory.files.armed.Store(true)
-	s.checkFreeSpace()
+	s.engine.SetLowDisk(s.engine.MeasureDisk())
 	return nil
 }
 
@@ -207,7 +190,7 @@ func (s *Store) Close() error {
 		s.closed = true
 		s.writing.Unlock()
 		// Tables report damage, whereas the write-ahead log takes it for a torn write.
-		err = errors.Join(err, s.syncApplied(), s.db.Flush(), s.release())
+		err = errors.Join(err, s.syncApplied(), s.engine.Flush(), s.release())
 	})
 	return err
 }
@@ -215,7 +198,7 @@ func (s *Store) Close() error {
 // markClean records, durably, whether the store is stopping in good order.
 func (s *Store) markClean(clean bool) error {
 	_, err := s.write(func(w *write) error {
-		w.counters.clean = clean
+		w.counters.Clean = clean
 		return nil
 	})
 	if err != nil {
@@ -224,22 +207,16 @@ func (s *Store) markClean(clean bool) error {
 	if err := s.syncApplied(); err != nil {
 		return err
 	}
-	return s.directory.witnessCommit(Ticket(s.syncer.synced.Load()))
+	return s.engine.MarkSynced(s.syncer.synced.Load())
 }
 
-func (s *Store) release() (err error) {
+func (s *Store) release() error {
 	s.keepOpen.Lock()
 	defer s.keepOpen.Unlock()
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	s.released = true
-	if s.db != nil {
-		err = s.db.Close()
-	}
-	if s.directory != nil {
-		err = errors.Join(err, s.directory.close())
-	}
-	return err
+	return s.engine.Close()
 }
 
 // every runs work at the interval until the context ends.

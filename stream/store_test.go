@@ -17,6 +17,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // wantRefusal checks that a directory is refused, in one line, and left as it was.
@@ -36,10 +38,10 @@ func wantRefusal(t *testing.T, options Options, reason string) {
 func TestSecondOpenerIsRefused(t *testing.T) {
 	f := newFixture(t, Options{FS: vfs.Default, Dir: t.TempDir()})
 	check(t, f.Close())
-	held, err := openDirectory(f.options) // unlike a store, it writes nothing itself
+	held, err := engine.Examine(f.options.forEngine(), func(damage error) { t.Error(damage) }) // unlike a store, it writes nothing itself
 	check(t, err)
 	wantRefusal(t, f.options, "in use")
-	check(t, held.close())
+	check(t, held.Close())
 
 	f.open()
 	if _, err := Verify(f.options); err == nil || !strings.Contains(err.Error(), "in use") {
@@ -62,10 +64,10 @@ func TestUnusableDirectoriesAreRefused(t *testing.T) {
 		}
 	}
 	for reason, spoil := range map[string]func(*fixture){
-		"upgrade Runnel":      replace(formatFile, "runnel format 2\n"),
-		"names no format":     replace(formatFile, "runnel"),
-		"fails its checksum":  replace(witnessFile, "commit 1"),
-		"no FORMAT file":      remove(formatFile),
+		"upgrade Runnel":      replace(engine.FormatFile, "runnel format 2\n"),
+		"names no format":     replace(engine.FormatFile, "runnel"),
+		"fails its checksum":  replace(engine.MarkerFile, "commit 1"),
+		"no FORMAT file":      remove(engine.FormatFile),
 		"database is missing": remove("marker.manifest"),
 		"damaged data":        remove("/MANIFEST"),
 		"damaged data: L0":    remove(".sst"),
@@ -137,7 +139,7 @@ func TestTransientLogsGoAndIDsAreNotReused(t *testing.T) {
 	f.reopenVerified()
 	equal(t, "a transient log", f.Log(log.ID()), nil)
 	f.settle()
-	equal(t, "keys left", f.countKeys(keyRange{kindCounters.all().upper, kindPayload.all().upper}), 0)
+	equal(t, "keys left", f.countKeys(format.Between(format.KindCounters.All().Upper, format.KindPayload.All().Upper)), 0)
 	f.reopen()
 	equal(t, "the next ID is higher", f.createLog(LogOptions{}).ID() > log.ID(), true)
 }
@@ -320,11 +322,6 @@ func writeToFailingDisk(t *testing.T, directory, failure string) {
 	f.fill(log, 1000, 1000) // enough to need a new write-ahead log
 	fmt.Println("confirmed again")
 	os.Exit(0)
-}
-
-func TestFatalThatReturnsPanics(t *testing.T) {
-	defer func() { equal(t, "it panicked", recover() != nil, true) }()
-	Options{Fatal: func(error) {}}.withDefaults().Fatal(syscall.EIO)
 }
 
 func TestAConsumedLogTakesNoRetention(t *testing.T) {

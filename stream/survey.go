@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
-	"syscall"
+	"strings"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
-	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // unknownEndSkip is how far a repair moves offsets and IDs on when it cannot
@@ -29,53 +29,35 @@ type survey struct {
 	// err is the first failure to write the target, after which nothing is written.
 	err error
 
-	tables []tableFile
+	tables []engine.Table
 	// doubtful are the ranges in which records may be missing or out of date.
-	doubtful []keyRange
+	doubtful []format.KeyRange
 	// commitsLost is set if the source may be older than what was confirmed.
 	commitsLost bool
 	// headless are the logs that are known only from their other records.
 	headless map[uint64]bool
 	// counted is what the segments' records should say.
-	counted     map[uint64]segment
+	counted     map[uint64]format.Segment
 	done, total int64
 }
 
 func beginSurvey(options Options) (*survey, error) {
 	v := &survey{
-		source: newStore(options), report: Report{Metadata: map[string][]byte{}},
-		headless: map[uint64]bool{}, counted: map[uint64]segment{},
+		report:   Report{Metadata: map[string][]byte{}},
+		headless: map[uint64]bool{}, counted: map[uint64]format.Segment{},
 	}
-	if err := v.openDirectory(); err != nil {
+	e, err := engine.Examine(options.forEngine(), func(damage error) { v.problem(damage.Error()) })
+	if err != nil {
 		return nil, fmt.Errorf("data directory %s: %w", options.Dir, err)
 	}
+	v.source = newStore(e, options)
 	return v, nil
 }
-
-// openDirectory accepts a damaged FORMAT file, and a disk that has turned read-only.
-func (v *survey) openDirectory() (err error) {
-	d := newDirectory(v.source.options)
-	if err := d.checkFormat(false); errors.Is(err, ErrDamaged) {
-		v.problem(err.Error())
-	} else if err != nil {
-		return err
-	}
-	if err = d.acquire(); errors.Is(err, syscall.EROFS) {
-		d.lock, err = pebble.LockDirectory(d.pebblePath(), locklessFS{d.fs})
-	}
-	v.source.directory = d
-	return err
-}
-
-// locklessFS grants every lock. Where the lock file cannot be written, no server can run.
-type locklessFS struct{ vfs.FS }
-
-func (locklessFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
 func (v *survey) fail(err error) { v.err = errors.Join(v.err, err) }
 
 func (v *survey) problem(text string) {
-	if line := firstLine(text); !slices.Contains(v.report.Problems, line) {
+	if line, _, _ := strings.Cut(text, "\n"); !slices.Contains(v.report.Problems, line) {
 		v.report.Problems = append(v.report.Problems, line)
 	}
 }
@@ -106,41 +88,53 @@ func (v *survey) copyRecord(key, value []byte) {
 // live records passes over some that a compaction would meet.
 func (v *survey) openSource() bool {
 	s := v.source
-	if err := s.openToRead(readOnly); err != nil {
+	if err := s.engine.OpenToExamine(); err != nil {
 		v.problem(err.Error())
-		// If the manifest is sound, it says which keys a missing table held.
-		_ = s.openToRead(readWhatIsLeft)
 	}
 	var err error
-	v.tables, err = v.listTables()
+	v.tables, err = s.engine.Tables()
 	v.fail(err)
 	for _, table := range v.tables {
-		v.total += 2 * table.bytes // once as a file, and once for its records
+		v.total += 2 * table.Bytes // once as a file, and once for its records
 	}
-	if s.db == nil {
+	if !s.engine.HasDatabase() {
 		return false
 	}
-	if err := s.scan(smallKeys(), func(_, _ []byte) error { return nil }); err != nil {
+	if err := s.scan(format.SmallKeys(), func(_, _ []byte) error { return nil }); err != nil {
 		v.problem(err.Error())
 		return false
 	}
-	v.readTables(func(_ tableFile, table *sstable.Reader) error { return table.ValidateBlockChecksums() })
+	v.readTables(func(_ engine.Table, table *sstable.Reader) error { return table.ValidateBlockChecksums() })
 	return true
+}
+
+// readTables shows each table to use, and notes those that fail.
+func (v *survey) readTables(use func(engine.Table, *sstable.Reader) error) (failed []engine.Table) {
+	for _, table := range v.tables {
+		if err := v.source.engine.ReadTable(table, func(reader *sstable.Reader) error { return use(table, reader) }); err != nil {
+			v.problem(fmt.Sprintf("%s: %v", table.Name, err))
+			failed = append(failed, table)
+		}
+		v.progress(table.Bytes)
+	}
+	return failed
 }
 
 // visit shows the records of a range to use, and doubts those that it fails on.
 // Nothing writes the source, so use may read it too.
-func (v *survey) visit(keys keyRange, use func(key, value []byte) error) {
+func (v *survey) visit(keys format.KeyRange, use func(key, value []byte) error) {
 	v.fail(v.source.scan(keys, func(key, value []byte) error {
 		if use(key, value) != nil {
-			v.doubtful = append(v.doubtful, only(bytes.Clone(key)))
+			v.doubtful = append(v.doubtful, format.Only(bytes.Clone(key)))
 		}
 		return nil
 	}))
 }
 
 // intact reports whether the records of a range that has been visited are all there, and current.
-func (v *survey) intact(keys keyRange) bool { return !slices.ContainsFunc(v.doubtful, keys.overlaps) }
+func (v *survey) intact(keys format.KeyRange) bool {
+	return !slices.ContainsFunc(v.doubtful, keys.Overlaps)
+}
 
 func (v *survey) run() {
 	v.readCounters()
@@ -157,8 +151,8 @@ func (v *survey) run() {
 		v.problem("the accounts of stored bytes do not match the chunks")
 	}
 	if v.target != nil {
-		lastID := v.source.counters.lastID
-		if v.commitsLost || !v.intact(kindCounters.all()) {
+		lastID := v.source.counters.LastID
+		if v.commitsLost || !v.intact(format.KindCounters.All()) {
 			lastID = max(lastID, v.source.nextID.Load()) + unknownEndSkip
 		}
 		v.target.nextID.Store(lastID)
@@ -167,19 +161,20 @@ func (v *survey) run() {
 
 func (v *survey) readCounters() {
 	s := v.source
-	v.readKind(kindCounters, "the store's counters", func(_, value []byte) error { return s.counters.decode(value) })
-	if !v.intact(kindCounters.all()) {
-		s.counters.clean = false
+	v.readKind(format.KindCounters, "the store's counters", func(_, value []byte) error { return s.counters.Decode(value) })
+	if !v.intact(format.KindCounters.All()) {
+		s.counters.Clean = false
 	}
-	if err := s.directory.witness.check(s.counters.commit); err != nil {
+	if err := s.engine.CheckReaches(s.counters.Commit); err != nil {
 		v.problem(err.Error())
 		v.commitsLost = true
 	}
 }
 
 // readKind visits all the keys of a kind, and notes it if some are in doubt.
-func (v *survey) readKind(kind keyKind, what string, use func(key, value []byte) error) {
-	if v.visit(kind.all(), use); !v.intact(kind.all()) {
+func (v *survey) readKind(kind format.Kind, what string, use func(key, value []byte) error) {
+	v.visit(kind.All(), use)
+	if !v.intact(kind.All()) {
 		v.problem("records may be missing or out of date in " + what)
 	}
 }
@@ -187,41 +182,43 @@ func (v *survey) readKind(kind keyKind, what string, use func(key, value []byte)
 // readLogRecords finds the logs and their groups, and counts the bytes that they hold.
 func (v *survey) readLogRecords() {
 	s := v.source
-	v.readKind(kindHead, "the list of logs", func(key, value []byte) error {
-		v.sawID(firstNumber(key))
+	v.readKind(format.KindHead, "the list of logs", func(key, value []byte) error {
+		v.sawID(format.FirstNumber(key))
 		return s.loadHead(key, value)
 	})
-	v.readKind(kindFront, "the logs' floors", func(key, value []byte) error { return v.logOf(firstNumber(key)).decodeFront(value) })
-	v.readKind(kindGroup, "the list of groups", func(key, value []byte) error {
-		v.sawID(firstNumber(key))
-		v.logOf(uint64((&decoder{data: value}).number()))
+	v.readKind(format.KindFront, "the logs' floors", func(key, value []byte) error { return v.logOf(format.FirstNumber(key)).decodeFront(value) })
+	v.readKind(format.KindGroup, "the list of groups", func(key, value []byte) error {
+		v.sawID(format.FirstNumber(key))
+		var group format.Group
+		_ = group.Decode(value) // loadGroup reports it
+		v.logOf(group.Log)
 		return s.loadGroup(key, value)
 	})
 	ofLog := func(key, _ []byte) error {
-		v.logOf(firstNumber(key))
+		v.logOf(format.FirstNumber(key))
 		return nil
 	}
-	v.readKind(kindProducer, "the producers' sequences", ofLog)
-	v.readKind(kindRun, "the summaries of runs", ofLog)
-	v.readKind(kindTail, "the logs' newest messages", ofLog)
-	v.readKind(kindSummary, "the summaries of chunks", func(key, value []byte) error {
-		v.logOf(firstNumber(key))
-		var chunk summary
-		err := chunk.decode(key, value)
-		v.count(chunk.payload, false)
-		for bodies := (decoder{data: chunk.largeBodies}); len(bodies.data) > 0; {
-			for part := range bodies.extent().parts() {
+	v.readKind(format.KindProducer, "the producers' sequences", ofLog)
+	v.readKind(format.KindRun, "the summaries of runs", ofLog)
+	v.readKind(format.KindTail, "the logs' newest messages", ofLog)
+	v.readKind(format.KindSummary, "the summaries of chunks", func(key, value []byte) error {
+		v.logOf(format.FirstNumber(key))
+		var chunk format.Summary
+		err := chunk.Decode(key, value)
+		v.count(chunk.Payload, false)
+		for body := range chunk.LargeBodies() {
+			for part := range body.Parts() {
 				v.count(part, false)
 			}
 		}
 		return err
 	})
-	v.readKind(kindUnsettled, "the groups' unsettled messages", func(_, _ []byte) error { return nil })
-	v.readKind(kindSegment, "the accounts of stored bytes", s.loadSegment)
-	v.readKind(kindGarbage, "the list of space to reclaim", func(key, value []byte) error {
-		d := decoder{data: value}
-		v.count(extent{firstNumber(key), d.number()}, true)
-		return d.err()
+	v.readKind(format.KindUnsettled, "the groups' unsettled messages", func(_, _ []byte) error { return nil })
+	v.readKind(format.KindSegment, "the accounts of stored bytes", s.loadSegment)
+	v.readKind(format.KindGarbage, "the list of space to reclaim", func(key, value []byte) error {
+		payload, err := format.DecodeGarbage(key, value)
+		v.count(payload, true)
+		return err
 	})
 }
 
@@ -238,46 +235,46 @@ func (v *survey) logOf(id uint64) *Log {
 	return s.logs[id]
 }
 
-func (v *survey) count(payload extent, garbage bool) {
-	if payload.length == 0 {
+func (v *survey) count(payload format.Extent, garbage bool) {
+	if payload.Length == 0 {
 		return
 	}
-	number := segmentOf(payload.address)
+	number := format.SegmentOf(payload.Address)
 	counted := v.counted[number]
 	if garbage {
-		counted.garbage += payload.length
+		counted.Garbage += payload.Length
 	} else {
-		counted.live += payload.length
+		counted.Live += payload.Length
 	}
 	v.counted[number] = counted
 }
 
 func (v *survey) readMetadata() {
-	v.visit(kindMetadata.all(), func(key, value []byte) error {
+	v.visit(format.KindMetadata.All(), func(key, value []byte) error {
 		v.report.Metadata[string(key[1:])] = bytes.Clone(value)
 		v.copyRecord(key, value)
 		return nil
 	})
-	if !v.intact(kindMetadata.all()) {
+	if !v.intact(format.KindMetadata.All()) {
 		v.problem("metadata may be missing or out of date")
 	}
 }
 
 func (v *survey) readSchedule() {
-	v.visit(kindScheduled.all(), func(key, value []byte) error {
-		v.sawID(lastNumber(key))
+	v.visit(format.KindScheduled.All(), func(key, value []byte) error {
+		v.sawID(format.LastNumber(key))
 		v.report.Scheduled++
 		v.copy(func(w *write) error {
 			w.set(key, value)
-			w.counters.scheduled++
+			w.counters.Scheduled++
 			return nil
 		})
 		return nil
 	})
-	if !v.intact(kindScheduled.all()) {
+	if !v.intact(format.KindScheduled.All()) {
 		v.problem("scheduled entries may be missing, or be back after their release")
 	}
-	if recorded := v.source.counters.scheduled; recorded != v.report.Scheduled && v.intact(kindCounters.all()) {
+	if recorded := v.source.counters.Scheduled; recorded != v.report.Scheduled && v.intact(format.KindCounters.All()) {
 		v.problem(fmt.Sprintf("%d of %d scheduled entries were found", v.report.Scheduled, recorded))
 	}
 }

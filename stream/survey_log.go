@@ -2,10 +2,11 @@ package stream
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // logSurvey is the part of a survey that reads one log, from its floor up.
@@ -19,7 +20,7 @@ type logSurvey struct {
 	// endUnknown is set if offsets may have been given out that no record shows.
 	endUnknown bool
 	// holes are all the offsets from the floor up that have no readable message.
-	holes []Range
+	holes []format.Range
 	// sealed is the offset below which the target has chunks.
 	sealed int64
 	// belowFloor totals the messages that are removed but still stored.
@@ -29,19 +30,19 @@ type logSurvey struct {
 }
 
 func (v *survey) readLog(log *Log) LogReport {
-	floor := log.front.floor
+	floor := log.front.Floor
 	l := &logSurvey{survey: v, log: log, sealed: floor, found: LogReport{ID: log.id, Stats: Stats{First: floor, Next: floor}}}
-	l.endUnknown = v.headless[log.id] || v.commitsLost || !v.intact(kindHead.of(log.id))
+	l.endUnknown = v.headless[log.id] || v.commitsLost || !v.intact(format.KindHead.Of(log.id))
 	if v.headless[log.id] {
 		l.problem("its head is lost, and with it its options")
 	}
-	if !v.intact(kindFront.of(log.id)) {
+	if !v.intact(format.KindFront.Of(log.id)) {
 		l.problem("its floor may be lost, so messages that were removed may be back, or be listed as lost")
 	}
 	l.readGroups()
 	l.readProducers()
 	l.readChunks()
-	l.reach(log.applied.next)
+	l.reach(log.applied.Next)
 	l.listLost()
 	if !l.endUnknown {
 		l.checkTotals()
@@ -64,98 +65,86 @@ func (l *logSurvey) problem(text string) { l.found.Problems = append(l.found.Pro
 func (l *logSurvey) readGroups() {
 	log := l.log
 	l.groups = log.Groups()
-	if log.options.Consumed && len(l.groups) == 0 && !l.intact(kindGroup.all()) {
+	if log.options.Consumed && len(l.groups) == 0 && !l.intact(format.KindGroup.All()) {
 		l.problem("its group is lost, so messages that were settled may be offered again, or be listed as lost")
 		// A log and its groups never share an ID, so this one is free among groups.
 		l.groups = []*Group{newGroup(log, log.id, "")}
 		l.restart(l.groups[0])
 	}
 	for _, group := range log.Groups() {
-		keys := kindUnsettled.of(group.id)
+		keys := format.KindUnsettled.Of(group.id)
 		l.visit(keys, group.loadWord)
 		switch {
 		case !l.intact(keys):
 			l.problem(fmt.Sprintf("group %q has lost the record of what it settled, and starts again", group.name))
 			l.restart(group)
-		case !l.intact(kindGroup.of(group.id)):
+		case !l.intact(format.KindGroup.Of(group.id)):
 			l.problem(fmt.Sprintf("group %q may have gone back to an earlier position", group.name))
-			group.cursor.position, group.suspectBelow = max(group.cursor.position, log.front.floor), math.MaxInt64
+			group.cursor.position, group.suspectBelow = max(group.cursor.position, log.front.Floor), math.MaxInt64
 			for _, offset := range group.unsettled.sorted() {
 				if offset >= group.cursor.position {
 					group.unsettled.remove(offset)
 				}
 			}
-		case group.cursor.position > log.applied.next && !l.endUnknown:
+		case group.cursor.position > log.applied.Next && !l.endUnknown:
 			l.problem(fmt.Sprintf("group %q is at %d, past the end", group.name, group.cursor.position))
-			group.cursor.position = log.applied.next
+			group.cursor.position = log.applied.Next
 		}
 	}
 }
 
 func (l *logSurvey) restart(group *Group) {
-	group.cursor.position, group.suspectBelow = l.log.front.floor, math.MaxInt64
+	group.cursor.position, group.suspectBelow = l.log.front.Floor, math.MaxInt64
 	clear(group.unsettled)
 }
 
 func (l *logSurvey) readProducers() {
-	keys, recorded := kindProducer.of(l.log.id), l.log.applied.producers
+	keys, recorded := format.KindProducer.Of(l.log.id), l.log.applied.Producers
 	var count int64
 	l.visit(keys, func(key, value []byte) error {
 		count++
 		l.copyRecord(key, value)
 		return nil
 	})
-	if l.log.applied.producers = count; count < recorded || count > recorded && !l.endUnknown {
+	l.log.applied.Producers = count
+	if count < recorded || count > recorded && !l.endUnknown {
 		l.problem(fmt.Sprintf("%d of %d producers' sequences were found, so duplicates may be stored", count, recorded))
 	}
 }
 
 func (l *logSurvey) readChunks() {
-	l.visit(kindSummary.of(l.log.id), func(key, value []byte) error {
-		var s summary
-		if err := s.decode(key, value); err != nil {
+	l.visit(format.KindSummary.Of(l.log.id), func(key, value []byte) error {
+		var s format.Summary
+		if err := s.Decode(key, value); err != nil {
 			return err
 		}
 		// Whatever fails here leaves a hole, which is how it is reported.
 		var chunk []byte
-		if l.source.readPayload(s.payload, func(stored []byte) error { chunk = bytes.Clone(stored); return nil }) == nil {
-			if s.describes(chunk) {
+		if l.source.engine.ReadPayload(s.Payload, func(stored []byte) error { chunk = bytes.Clone(stored); return nil }) == nil {
+			if s.Describes(chunk) {
 				l.readChunk(chunk)
 			} else {
-				l.problem(fmt.Sprintf("the chunk at offset %d does not match its summary", s.first))
+				l.problem(fmt.Sprintf("the chunk at offset %d does not match its summary", s.First))
 			}
 		}
-		l.progress(s.payload.length)
+		l.progress(s.Payload.Length)
 		return nil
 	})
 	var tail []byte
-	l.visit(keyRange{kindTail.key(l.log.id, uint64(l.log.applied.sealed)), kindTail.of(l.log.id).upper}, func(_, value []byte) error {
+	l.visit(format.Between(format.KindTail.Key(l.log.id, uint64(l.log.applied.Sealed)), format.KindTail.Of(l.log.id).Upper), func(_, value []byte) error {
 		tail = append(tail, value...)
 		return nil
 	})
-	if int64(len(tail)) != l.log.applied.tailBytes && !l.endUnknown {
-		l.problem(fmt.Sprintf("its newest messages take %d bytes, not %d", len(tail), l.log.applied.tailBytes))
+	if int64(len(tail)) != l.log.applied.TailBytes && !l.endUnknown {
+		l.problem(fmt.Sprintf("its newest messages take %d bytes, not %d", len(tail), l.log.applied.TailBytes))
 	}
 	l.readChunk(tail)
-}
-
-// describes reports whether the chunk is well formed and is the one summarised.
-func (s *summary) describes(chunk []byte) bool {
-	var m Message
-	messages, size, next, reader := int64(0), int64(0), s.first, readChunk(chunk, 0)
-	for reader.next(&m) {
-		if m.Offset < next || m.Offset >= s.end || m.arrival < s.oldest || m.arrival > s.newest {
-			return false
-		}
-		messages, size, next = messages+1, size+m.Size, m.Offset+1
-	}
-	return reader.err() == nil && messages == s.messages && size == s.bytes
 }
 
 // readChunk counts and copies a chunk's readable messages. It may change the chunk.
 func (l *logSurvey) readChunk(chunk []byte) {
 	first, newest := int64(-1), l.newest
-	kept, err := filterChunk(chunk, func(m *Message) bool {
+	kept, err := format.FilterChunk(chunk, func(m *format.Record) bool {
 		if m.Offset < l.found.Next {
 			l.belowFloor.Messages, l.belowFloor.Bytes = l.belowFloor.Messages+1, l.belowFloor.Bytes+m.Size
 			return false
@@ -167,7 +156,7 @@ func (l *logSurvey) readChunk(chunk []byte) {
 			first = m.Offset
 		}
 		l.reach(m.Offset)
-		l.found.Next, l.found.Messages, l.found.Bytes, l.newest = m.Offset+1, l.found.Messages+1, l.found.Bytes+m.Size, m.arrival
+		l.found.Next, l.found.Messages, l.found.Bytes, l.newest = m.Offset+1, l.found.Messages+1, l.found.Bytes+m.Size, m.Arrival
 		if len(l.groups) > 0 && m.Offset < l.groups[0].cursor.position {
 			l.passed += m.Size
 		}
@@ -181,7 +170,7 @@ func (l *logSurvey) readChunk(chunk []byte) {
 	}
 	l.copy(func(w *write) error {
 		if first > l.sealed {
-			w.sealHole(l.log, Range{l.sealed, first}, newest)
+			w.sealHole(l.log, l.sealed, first, newest)
 		}
 		l.sealed = l.found.Next
 		return w.sealChunk(l.log, first, l.sealed, kept)
@@ -189,13 +178,14 @@ func (l *logSurvey) readChunk(chunk []byte) {
 }
 
 // readLargeBody reports whether the body is readable, and points the record at its copy.
-func (l *logSurvey) readLargeBody(m *Message) bool {
-	body, err := (&Body{store: l.source, whole: m.large}).ReadAll()
-	if l.progress(m.large.length); err != nil {
+func (l *logSurvey) readLargeBody(m *format.Record) bool {
+	body, err := (&Body{store: l.source, whole: m.LargeBody}).ReadAll()
+	l.progress(m.LargeBody.Length)
+	if err != nil {
 		return false
 	}
 	l.copy(func(w *write) error {
-		binary.BigEndian.PutUint64(m.record[len(m.record)-8:], w.putLargeBody(body))
+		format.SetBodyAddress(m.Encoded, w.putLargeBody(body))
 		return nil
 	})
 	return true
@@ -204,7 +194,7 @@ func (l *logSurvey) readLargeBody(m *Message) bool {
 // reach notes that there is no message between the last one found and the offset.
 func (l *logSurvey) reach(offset int64) {
 	if offset > l.found.Next {
-		l.holes, l.found.Next = append(l.holes, Range{l.found.Next, offset}), offset
+		l.holes, l.found.Next = append(l.holes, format.Range{First: l.found.Next, End: offset}), offset
 	}
 }
 
@@ -257,14 +247,14 @@ func (l *logSurvey) checkTotals() {
 func (l *logSurvey) saveLog(w *write) error {
 	log, found := l.log, l.found.Stats
 	if found.Next > l.sealed {
-		w.sealHole(log, Range{l.sealed, found.Next}, l.newest)
+		w.sealHole(log, l.sealed, found.Next, l.newest)
 	}
-	totals := tally{next: found.Next, bytes: max(log.applied.bytes, found.Bytes), newest: max(log.applied.newest, l.newest)}
-	removedBytes := totals.bytes - found.Bytes
+	totals := format.Tally{Next: found.Next, Bytes: max(log.applied.Bytes, found.Bytes), Newest: max(log.applied.Newest, l.newest)}
+	removedBytes := totals.Bytes - found.Bytes
 	log.lost = l.holes
 	for _, group := range l.groups {
 		for _, offset := range group.unsettled.sorted() {
-			if _, lost := slices.BinarySearchFunc(l.holes, offset, Range.compare); lost {
+			if _, lost := slices.BinarySearchFunc(l.holes, offset, format.Range.Compare); lost {
 				group.unsettled.remove(offset)
 			}
 		}
@@ -275,23 +265,12 @@ func (l *logSurvey) saveLog(w *write) error {
 		if log.options.Consumed {
 			group.passedBytes = removedBytes + l.passed
 			// The group never returns to the holes behind it, which may be very many.
-			log.lost = slices.DeleteFunc(slices.Clone(l.holes), func(hole Range) bool { return hole.End <= group.cursor.position })
+			log.lost = slices.DeleteFunc(slices.Clone(l.holes), func(hole format.Range) bool { return hole.End <= group.cursor.position })
 		}
 		group.suspectBelow = min(group.suspectBelow, found.Next)
 		group.save(w)
 	}
-	w.saveHead(log, head{tally: totals, sealed: found.Next, producers: log.applied.producers}, false)
-	w.saveFront(log, front{floor: found.First, messages: found.Next - found.Messages, bytes: removedBytes, pruned: found.First})
+	w.saveHead(log, format.Head{Tally: totals, Sealed: found.Next, Producers: log.applied.Producers}, false)
+	w.saveFront(log, format.Front{Floor: found.First, Messages: found.Next - found.Messages, Bytes: removedBytes, Pruned: found.First})
 	return nil
-}
-
-// compare places the range against an offset, giving 0 if it holds it.
-func (r Range) compare(offset int64) int {
-	switch {
-	case r.End <= offset:
-		return -1
-	case r.First > offset:
-		return 1
-	}
-	return 0
 }

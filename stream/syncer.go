@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // lazySyncDelay is how long a write that nobody waits for may stay unsynced.
@@ -21,20 +21,20 @@ type Ticket uint64
 // never waits for the disk. One goroutine then syncs, and each fsync covers
 // whatever was applied during the one before, so there is no timer to tune.
 type syncer struct {
-	synced      atomic.Uint64
-	urgent      chan struct{}
-	unhurried   chan struct{}
-	mu          sync.Mutex
-	applied     Ticket
-	revelations []revelation // in ticket order
-	waiters     []waiter
+	synced    atomic.Uint64
+	urgent    chan struct{}
+	unhurried chan struct{}
+	mu        sync.Mutex
+	applied   Ticket
+	invisible []pendingVisibility // in ticket order
+	waiters   []waiter
 }
 
-// revelation is appended messages that readers may see once a ticket is synced.
-type revelation struct {
+// pendingVisibility is appended messages that readers may see once a ticket is synced.
+type pendingVisibility struct {
 	ticket Ticket
 	log    *Log
-	tally  tally
+	tally  format.Tally
 }
 
 type waiter struct {
@@ -57,10 +57,10 @@ func signal(channel chan<- struct{}) {
 // advance moves the applied watermark over a write.
 func (y *syncer) advance(w *write) {
 	y.mu.Lock()
-	y.applied = w.counters.commit
+	y.applied = Ticket(w.counters.Commit)
 	for _, change := range w.changes {
 		if !change.log.options.Async {
-			y.revelations = append(y.revelations, revelation{y.applied, change.log, change.head.tally})
+			y.invisible = append(y.invisible, pendingVisibility{y.applied, change.log, change.head.Tally})
 		}
 	}
 	y.mu.Unlock()
@@ -96,23 +96,23 @@ func (s *Store) syncLoop(ctx context.Context) {
 func (s *Store) syncApplied() error {
 	y := &s.syncer
 	y.mu.Lock()
-	target, covered := y.applied, len(y.revelations)
+	target, covered := y.applied, len(y.invisible)
 	y.mu.Unlock()
 	if s.Synced(target) {
 		return nil
 	}
 	start := time.Now()
-	if err := s.db.LogData(nil, pebble.Sync); err != nil {
+	if err := s.engine.Sync(); err != nil {
 		return err
 	}
-	s.activity.countSync(time.Since(start))
+	s.engine.CountSync(time.Since(start))
 
 	y.mu.Lock()
 	defer y.mu.Unlock()
-	for _, r := range y.revelations[:covered] {
-		r.log.reveal(r.tally)
+	for _, r := range y.invisible[:covered] {
+		r.log.makeVisible(r.tally)
 	}
-	y.revelations = slices.Delete(y.revelations, 0, covered)
+	y.invisible = slices.Delete(y.invisible, 0, covered)
 	y.synced.Store(uint64(target))
 	y.waiters = slices.DeleteFunc(y.waiters, func(w waiter) bool {
 		if w.ticket <= target {

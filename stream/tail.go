@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/cockroachdb/pebble/v2"
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // tailCache keeps the tails that logs hold in memory under one byte limit.
@@ -24,7 +25,8 @@ func (c *tailCache) charge(log *Log, bytes int) {
 		c.charges = map[*Log]int{}
 	}
 	c.total += bytes - c.charges[log]
-	if c.charges[log] = bytes; bytes == 0 {
+	c.charges[log] = bytes
+	if bytes == 0 {
 		delete(c.charges, log)
 	}
 	if c.total <= c.limit {
@@ -37,7 +39,8 @@ func (c *tailCache) charge(log *Log, bytes int) {
 		victim.tail = nil
 		victim.mu.Unlock()
 		delete(c.charges, victim)
-		if c.total -= charged; c.total <= c.limit {
+		c.total -= charged
+		if c.total <= c.limit {
 			return
 		}
 	}
@@ -50,7 +53,7 @@ func (l *Log) cachedTail() []byte {
 }
 
 // cacheTail keeps a tail that was read from storage, if the log has not moved on from that head.
-func (l *Log) cacheTail(tail []byte, readAt head) {
+func (l *Log) cacheTail(tail []byte, readAt format.Head) {
 	l.mu.Lock()
 	current := l.applied == readAt && l.tail == nil
 	if current {
@@ -62,15 +65,10 @@ func (l *Log) cacheTail(tail []byte, readAt head) {
 	}
 }
 
-// tailBounds starts at the sealed offset, to stay clear of the deleted bursts below it.
-func (l *Log) tailBounds(h head) *pebble.IterOptions {
-	return &pebble.IterOptions{LowerBound: kindTail.key(l.id, uint64(h.sealed)), UpperBound: kindTail.key(l.id, uint64(h.next))}
-}
-
 // readTail joins the bursts that the iterator yields, and closes it.
-func readTail(iterator *pebble.Iterator, h head) ([]byte, error) {
-	tail := make([]byte, 0, h.tailBytes)
-	err := scanAndClose(iterator, func(_, value []byte) error {
+func readTail(iterator *engine.Iterator, h format.Head) ([]byte, error) {
+	tail := make([]byte, 0, h.TailBytes)
+	err := engine.ScanAndClose(iterator, func(_, value []byte) error {
 		tail = append(tail, value...)
 		return nil
 	})
@@ -80,38 +78,36 @@ func readTail(iterator *pebble.Iterator, h head) ([]byte, error) {
 // currentTail returns a log's tail, reading it if it is not cached.
 func (w *write) currentTail(log *Log) ([]byte, error) {
 	h, tail := log.applied, log.cachedTail()
-	if tail == nil && h.tailBytes > 0 {
-		iterator, err := w.store.db.NewIter(log.tailBounds(h))
+	if tail == nil && h.TailBytes > 0 {
+		iterator, err := w.store.engine.NewIterator(h.TailKeys(log.id))
 		if err != nil {
 			return nil, err
 		}
-		if tail, err = readTail(iterator, h); err != nil {
+		tail, err = readTail(iterator, h)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if int64(len(tail)) != h.tailBytes {
-		return nil, fmt.Errorf("%w: log %d has %d bytes of its tail, not %d", ErrDamaged, log.id, len(tail), h.tailBytes)
+	if int64(len(tail)) != h.TailBytes {
+		return nil, fmt.Errorf("%w: log %d has %d bytes of its tail, not %d", ErrDamaged, log.id, len(tail), h.TailBytes)
 	}
 	return tail, nil
 }
 
 // removeTail deletes the key of each burst in a log's tail.
 func (w *write) removeTail(log *Log, tail []byte) {
-	for bursts := (decoder{data: tail}); len(bursts.data) > 0; {
-		b, records := bursts.nextBurst()
-		w.remove(w.keyOf(kindTail, log.id, uint64(b.first)), len(records))
+	for b := range format.Bursts(tail) {
+		w.remove(w.keyOf(format.KindTail, log.id, uint64(b.First)), int(b.Length))
 	}
 }
 
 // replaceTail replaces a log's tail with one that has holes.
 func (w *write) replaceTail(log *Log, old, tail []byte) {
 	w.removeTail(log, old)
-	for bursts := (decoder{data: tail}); len(bursts.data) > 0; {
-		rest := bursts.data
-		b, _ := bursts.nextBurst()
-		w.set(w.keyOf(kindTail, log.id, uint64(b.first)), rest[:len(rest)-len(bursts.data)])
+	for b, encoded := range format.Bursts(tail) {
+		w.set(w.keyOf(format.KindTail, log.id, uint64(b.First)), encoded)
 	}
 	change := logChange{log: log, head: log.applied, tail: tail}
-	change.head.tailBytes = int64(len(tail))
+	change.head.TailBytes = int64(len(tail))
 	w.changeLog(change)
 }

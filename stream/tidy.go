@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 const (
@@ -38,7 +40,7 @@ func (s *Store) Tidy() error {
 		return ErrClosed
 	}
 	ctx := context.Background()
-	return errors.Join(s.saveGroups(ctx), s.tidyLogs(ctx), s.reclaimer.run(ctx))
+	return errors.Join(s.saveGroups(ctx), s.tidyLogs(ctx), s.reclaimer.reclaim(ctx))
 }
 
 func (s *Store) tidyLogs(ctx context.Context) (err error) {
@@ -73,7 +75,8 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	if err != nil {
 		return true, err
 	}
-	if l.tidy.calm++; unwanted.count != l.tidy.removals {
+	l.tidy.calm++
+	if unwanted.count != l.tidy.removals {
 		l.tidy.removals, l.tidy.calm = unwanted.count, 0
 	}
 	if unwanted.count > 0 && (l.tidy.calm == 0 || l.tidy.calm == calmTidyPasses) {
@@ -101,7 +104,7 @@ func (l *Log) unwanted(v view) (removal, error) {
 			return group.settled()
 		}
 	}
-	return removal{floor: v.front.floor, below: v.front.floor, count: v.front.floor}, nil
+	return removal{floor: v.front.Floor, below: v.front.Floor, count: v.front.Floor}, nil
 }
 
 // destroy removes all that a deleted log stored. Its head goes last, so that a
@@ -111,11 +114,11 @@ func (l *Log) destroy(ctx context.Context) error {
 	if err := l.prune(ctx, removal{floor: end, below: end}); err != nil {
 		return err
 	}
-	ranges := []keyRange{kindTail.of(l.id), kindRun.of(l.id), kindProducer.of(l.id)}
-	ranges[0].lower = kindTail.key(l.id, uint64(l.view().applied.sealed))
+	ranges := []format.KeyRange{format.KindTail.Of(l.id), format.KindRun.Of(l.id), format.KindProducer.Of(l.id)}
+	ranges[0].Lower = format.KindTail.Key(l.id, uint64(l.view().applied.Sealed))
 	groups := l.Groups()
 	for _, group := range groups {
-		ranges = append(ranges, kindUnsettled.of(group.id))
+		ranges = append(ranges, format.KindUnsettled.Of(group.id))
 	}
 	for _, keys := range ranges {
 		if err := s.removeAll(ctx, keys); err != nil {
@@ -124,10 +127,10 @@ func (l *Log) destroy(ctx context.Context) error {
 	}
 	_, err := s.write(func(w *write) error {
 		for _, group := range groups {
-			w.remove(w.keyOf(kindGroup, group.id), 0)
+			w.remove(w.keyOf(format.KindGroup, group.id), 0)
 		}
-		w.remove(w.keyOf(kindFront, l.id), 0)
-		w.remove(w.keyOf(kindHead, l.id), 0)
+		w.remove(w.keyOf(format.KindFront, l.id), 0)
+		w.remove(w.keyOf(format.KindHead, l.id), 0)
 		w.then(func() { l.destroyed = true })
 		return nil
 	})
@@ -144,7 +147,7 @@ func (l *Log) destroy(ctx context.Context) error {
 // removeRuns removes the runs that end after one offset and no later than another.
 func (l *Log) removeRuns(ctx context.Context, after, upTo int64) error {
 	for kind := range filter.Kind(filter.Kinds) {
-		if err := l.store.removeAll(ctx, keyRange{runKey(nil, l.id, kind, after+1), runKey(nil, l.id, kind, upTo+1)}); err != nil {
+		if err := l.store.removeAll(ctx, format.Between(format.AppendRunKey(nil, l.id, kind, after+1), format.AppendRunKey(nil, l.id, kind, upTo+1))); err != nil {
 			return err
 		}
 	}
@@ -152,16 +155,17 @@ func (l *Log) removeRuns(ctx context.Context, after, upTo int64) error {
 }
 
 // removeAll deletes the keys in a range, in bounded writes.
-func (s *Store) removeAll(ctx context.Context, keys keyRange) error {
-	type doomed struct {
+func (s *Store) removeAll(ctx context.Context, keys format.KeyRange) error {
+	type storedKey struct {
 		key        []byte
 		valueBytes int
 	}
 	for ctx.Err() == nil {
-		var found []doomed
+		var found []storedKey
 		err := s.scan(keys, func(key, value []byte) error {
-			if found = append(found, doomed{bytes.Clone(key), len(value)}); len(found) == tidyBatchKeys {
-				return errStop
+			found = append(found, storedKey{bytes.Clone(key), len(value)})
+			if len(found) == tidyBatchKeys {
+				return engine.ErrStop
 			}
 			return nil
 		})
@@ -177,7 +181,7 @@ func (s *Store) removeAll(ctx context.Context, keys keyRange) error {
 		if err != nil || len(found) < tidyBatchKeys {
 			return err
 		}
-		keys.lower = found[len(found)-1].key
+		keys.Lower = found[len(found)-1].key
 	}
 	return ctx.Err()
 }

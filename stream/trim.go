@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // SetRetention gives the log a policy, which holds from now on: what the last
@@ -38,15 +39,16 @@ func (l *Log) retainedView() (view, error) {
 	}
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
-	if v = l.view(); !v.exceeded(now) {
+	v = l.view()
+	if !v.exceeded(now) {
 		return v, nil
 	}
 	trimmed, err := l.findCut(v, now)
 	if err != nil {
 		return v, err
 	}
-	l.store.activity.trimmed.Add(trimmed.messages - v.front.messages)
-	l.frontUnsaved = l.frontUnsaved || trimmed.floor > v.front.floor
+	l.store.activity.trimmed.Add(trimmed.Messages - v.front.Messages)
+	l.frontUnsaved = l.frontUnsaved || trimmed.Floor > v.front.Floor
 	l.mu.Lock()
 	l.front, v.front = trimmed, trimmed
 	l.mu.Unlock()
@@ -56,25 +58,25 @@ func (l *Log) retainedView() (view, error) {
 
 func (v *view) exceeded(now time.Time) bool {
 	held := v.stats()
-	return v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: time.UnixMicro(v.front.oldest)}, now)
+	return v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: time.UnixMicro(v.front.Oldest)}, now)
 }
 
 // findCut walks the summaries from the floor, and reads only the chunks that
 // the floor is leaving and entering.
-func (l *Log) findCut(v view, now time.Time) (front, error) {
+func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
 	held := v.stats()
 	cut := retention.Cut{Policy: v.policy, Now: now, Offset: held.First, Messages: held.Messages, Bytes: held.Bytes}
-	oldest := v.visible.newest
+	oldest := v.visible.Newest
 	err := l.walk(v, func(w *walker) error {
 		var m Message
-		for offset := cut.Offset; offset < held.Next && w.seek(offset); offset = w.chunk.end {
+		for offset := cut.Offset; offset < held.Next && w.seek(offset); offset = w.chunk.End {
 			chunk := &w.chunk
-			whole := !w.atTail && chunk.first >= offset && chunk.end <= held.Next
-			if whole && cut.Drop(retention.Span{End: chunk.end, Messages: chunk.messages, Bytes: chunk.bytes, Newest: time.UnixMicro(chunk.newest)}) {
+			whole := !w.atTail && chunk.First >= offset && chunk.End <= held.Next
+			if whole && cut.Drop(retention.Span{End: chunk.End, Messages: chunk.Messages, Bytes: chunk.Bytes, Newest: time.UnixMicro(chunk.Newest)}) {
 				continue
 			}
 			allDropped := w.read(offset, &m, func(m *Message) bool {
-				oldest = m.arrival
+				oldest = m.record.Arrival
 				return m.Offset < held.Next && cut.Drop(retention.Span{End: m.Offset + 1, Messages: 1, Bytes: m.Size, Newest: m.Time()})
 			})
 			if !allDropped {
@@ -85,13 +87,13 @@ func (l *Log) findCut(v view, now time.Time) (front, error) {
 		return nil
 	})
 	f := v.front
-	f.floor, f.oldest = cut.Offset, oldest
-	f.messages, f.bytes = v.visible.next-cut.Messages, v.visible.bytes-cut.Bytes
+	f.Floor, f.Oldest = cut.Offset, oldest
+	f.Messages, f.Bytes = v.visible.Next-cut.Messages, v.visible.Bytes-cut.Bytes
 	return f, err
 }
 
 // changeFront makes a write that also saves the log's front, as change leaves it.
-func (l *Log) changeFront(change func(*write, *front) error) error {
+func (l *Log) changeFront(change func(*write, *format.Front) error) error {
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
 	_, err := l.store.write(func(w *write) error {
@@ -129,7 +131,7 @@ func (l *Log) saveFloor() error {
 	if !unsaved {
 		return nil
 	}
-	err := l.changeFront(func(*write, *front) error { return nil })
+	err := l.changeFront(func(*write, *format.Front) error { return nil })
 	if errors.Is(err, ErrDeleted) {
 		return nil
 	}

@@ -3,6 +3,9 @@ package stream
 import (
 	"errors"
 	"fmt"
+
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // Report is what Verify or Repair found in a directory.
@@ -81,42 +84,38 @@ func Repair(options Options, toDir string) (Report, error) {
 		return Report{}, err
 	}
 	options.Dir = toDir
-	v.target = newStore(options)
-	d, err := newDraft(v.target.options)
+	staging, err := engine.Stage(options.forEngine())
 	if err != nil {
 		return Report{}, errors.Join(fmt.Errorf("repairing into %s: %w", toDir, err), v.source.release())
 	}
-	v.target.directory = d.directory
-	v.fail(v.copyToTarget())
+	v.target = newStore(staging.Engine, options)
+	v.fail(v.copyToTarget(staging))
 	v.fail(v.target.release())
 	report, err := v.finish()
 	if err == nil {
-		err = d.clearScratch()
-	}
-	if err == nil {
-		err = d.writeFormat()
+		err = staging.Finish(format.Version)
 	}
 	if err != nil {
-		return report, errors.Join(fmt.Errorf("repairing into %s: %w", toDir, err), d.discard())
+		return report, errors.Join(fmt.Errorf("repairing into %s: %w", toDir, err), staging.Discard())
 	}
 	return report, nil
 }
 
-func (v *survey) copyToTarget() (err error) {
+func (v *survey) copyToTarget(staging *engine.Staging) error {
 	target := v.target
-	if target.db, err = target.openPebble(readWrite); err != nil {
+	if err := staging.CreateDatabase(); err != nil {
 		return err
 	}
-	target.directory.files.armed.Store(true)
 	if !v.openSource() {
-		if err := v.rebuildSource(); err != nil {
+		if err := v.rebuildSource(staging); err != nil {
 			return err
 		}
 	}
-	if v.run(); v.err != nil {
+	v.run()
+	if v.err != nil {
 		return nil // finish reports it
 	}
-	return errors.Join(target.markClean(true), target.db.Flush())
+	return errors.Join(target.markClean(true), target.engine.Flush())
 }
 
 func (v *survey) finish() (Report, error) {

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // walker moves over the chunks of a log, with the tail as the last of them.
@@ -16,11 +16,11 @@ type walker struct {
 	log  *Log
 	view view
 	// chunk describes the chunk that the walker is at. For the tail, only first and end are set.
-	chunk  summary
+	chunk  format.Summary
 	atTail bool
 
-	summaries *pebble.Iterator
-	runs      [filter.Kinds]*pebble.Iterator
+	summaries *engine.Iterator
+	runs      [filter.Kinds]*engine.Iterator
 	key       []byte
 	err       error
 
@@ -51,7 +51,7 @@ func (w *walker) end() error {
 	}
 	err := w.err
 	*w = walker{key: w.key} // hold on to no tail and no block
-	return store.inspect(err)
+	return store.engine.Inspect(err)
 }
 
 // fail records an error, if there is one, and reports whether all is still well.
@@ -62,8 +62,8 @@ func (w *walker) fail(err error) bool {
 	return w.err == nil
 }
 
-func (w *walker) open(keys keyRange) *pebble.Iterator {
-	iterator, err := w.log.store.db.NewIter(&pebble.IterOptions{LowerBound: keys.lower, UpperBound: keys.upper})
+func (w *walker) open(keys format.KeyRange) *engine.Iterator {
+	iterator, err := w.log.store.engine.NewIterator(keys)
 	w.fail(err)
 	return iterator
 }
@@ -71,29 +71,30 @@ func (w *walker) open(keys keyRange) *pebble.Iterator {
 // seek moves to the first chunk that ends after the offset. It reports false
 // if there is none, or on an error.
 func (w *walker) seek(offset int64) bool {
-	if w.err != nil || offset >= w.view.applied.next {
+	if w.err != nil || offset >= w.view.applied.Next {
 		return false
 	}
-	tailInMemory := w.view.tail != nil || w.view.applied.tailBytes == 0
-	if offset < w.view.applied.sealed || !tailInMemory {
+	tailInMemory := w.view.tail != nil || w.view.applied.TailBytes == 0
+	if offset < w.view.applied.Sealed || !tailInMemory {
 		if w.seekSealed(offset) {
 			return w.checkReaches(offset)
 		}
 	}
-	w.chunk, w.atTail = summary{first: w.view.applied.sealed, end: w.view.applied.next}, true
+	w.chunk, w.atTail = format.Summary{First: w.view.applied.Sealed, End: w.view.applied.Next}, true
 	return w.checkReaches(offset)
 }
 
 func (w *walker) seekSealed(offset int64) bool {
 	if w.summaries == nil {
-		if w.summaries = w.open(kindSummary.of(w.log.id)); w.err != nil {
+		w.summaries = w.open(format.KindSummary.Of(w.log.id))
+		if w.err != nil {
 			return false
 		}
 	}
-	if w.summaries.Valid() && !w.atTail && w.chunk.end == offset {
+	if w.summaries.Valid() && !w.atTail && w.chunk.End == offset {
 		return w.arrive(w.summaries.Next())
 	}
-	w.key = kindSummary.appendKey(w.key[:0], w.log.id, uint64(offset+1))
+	w.key = format.KindSummary.AppendKey(w.key[:0], w.log.id, uint64(offset+1))
 	return w.arrive(w.summaries.SeekGE(w.key))
 }
 
@@ -104,15 +105,15 @@ func (w *walker) arrive(valid bool) bool {
 	}
 	value, err := w.summaries.ValueAndErr()
 	w.atTail = false
-	return w.fail(err) && w.fail(w.chunk.decode(w.summaries.Key(), value))
+	return w.fail(err) && w.fail(w.chunk.Decode(w.summaries.Key(), value))
 }
 
 // checkReaches makes sure that no chunk has gone missing before the current
 // one. Only a consumed log drops chunks above its floor.
 func (w *walker) checkReaches(offset int64) bool {
-	if w.err == nil && w.chunk.first > offset && !w.log.options.Consumed && !w.log.deleted.Load() {
-		if from := max(offset, w.log.view().front.floor); w.chunk.first > from {
-			w.fail(fmt.Errorf("%w: offsets %d to %d are missing", ErrDamaged, from, w.chunk.first-1))
+	if w.err == nil && w.chunk.First > offset && !w.log.options.Consumed && !w.log.deleted.Load() {
+		if from := max(offset, w.log.view().front.Floor); w.chunk.First > from {
+			w.fail(fmt.Errorf("%w: offsets %d to %d are missing", ErrDamaged, from, w.chunk.First-1))
 		}
 	}
 	return w.err == nil
@@ -123,14 +124,15 @@ func (w *walker) checkReaches(offset int64) bool {
 func (w *walker) read(from int64, m *Message, visit func(*Message) bool) (finished bool) {
 	return w.load(func(chunk []byte) error {
 		m.store = w.log.store
-		reader := readChunk(chunk, from)
-		for reader.next(m) {
+		reader := format.ReadChunk(chunk, from)
+		for reader.Next(&m.record) {
+			m.show()
 			if !visit(m) {
 				return nil
 			}
 		}
 		finished = true
-		return reader.err()
+		return reader.Err()
 	}) && finished
 }
 
@@ -138,9 +140,9 @@ func (w *walker) read(from int64, m *Message, visit func(*Message) bool) (finish
 func (w *walker) load(use func(chunk []byte) error) bool {
 	w.chunksRead++
 	if !w.atTail {
-		return w.fail(w.log.store.readPayload(w.chunk.payload, use))
+		return w.fail(w.log.store.engine.ReadPayload(w.chunk.Payload, use))
 	}
-	if w.view.tail == nil && w.view.applied.tailBytes > 0 && !w.fail(w.loadTail()) {
+	if w.view.tail == nil && w.view.applied.TailBytes > 0 && !w.fail(w.loadTail()) {
 		return false
 	}
 	return w.fail(use(w.view.tail))
@@ -150,14 +152,15 @@ func (w *walker) load(use func(chunk []byte) error) bool {
 // offset, and so from a moment at which the tail had not been sealed.
 func (w *walker) loadTail() error {
 	applied := w.view.applied
-	iterator, err := w.summaries.Clone(pebble.CloneOptions{IterOptions: w.log.tailBounds(applied)})
+	iterator, err := engine.CloneIterator(w.summaries, applied.TailKeys(w.log.id))
 	if err != nil {
 		return err
 	}
-	if w.view.tail, err = readTail(iterator, applied); err != nil {
+	w.view.tail, err = readTail(iterator, applied)
+	if err != nil {
 		return err
 	}
-	if int64(len(w.view.tail)) == applied.tailBytes {
+	if int64(len(w.view.tail)) == applied.TailBytes {
 		w.log.cacheTail(w.view.tail, applied)
 		return nil
 	}
@@ -165,13 +168,13 @@ func (w *walker) loadTail() error {
 	if w.log.options.Consumed || w.log.deleted.Load() {
 		return nil
 	}
-	next := max(applied.sealed, w.log.view().front.floor)
-	for bursts := (decoder{data: w.view.tail}); len(bursts.data) > 0; {
-		if b, _ := bursts.nextBurst(); b.first <= next {
-			next = max(next, b.first+b.count)
+	next := max(applied.Sealed, w.log.view().front.Floor)
+	for b := range format.Bursts(w.view.tail) {
+		if b.First <= next {
+			next = max(next, b.First+b.Count)
 		}
 	}
-	if next < applied.next {
+	if next < applied.Next {
 		return fmt.Errorf("%w: offset %d is missing", ErrDamaged, next)
 	}
 	return nil
@@ -184,5 +187,5 @@ func (l *Log) walk(v view, steps func(*walker) error) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, w.end()) }()
-	return l.store.inspect(steps(&w))
+	return l.store.engine.Inspect(steps(&w))
 }

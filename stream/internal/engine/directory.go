@@ -1,4 +1,4 @@
-package stream
+package engine
 
 import (
 	"errors"
@@ -9,18 +9,17 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
-)
 
-// FormatVersion is the version of the stored format that this package writes.
-const FormatVersion = 1
+	"github.com/runnel/runnel/stream/internal/format"
+)
 
 // The entries of a data directory.
 const (
-	formatFile   = "FORMAT"
-	witnessFile  = "SYNCED"
-	pebbleFolder = "pebble"
-	// scratchFolder holds the work of a backup or a repair, and is cleared at every start.
-	scratchFolder = "runnel-scratch"
+	FormatFile   = "FORMAT"
+	MarkerFile   = "SYNCED"
+	PebbleFolder = "pebble"
+	// ScratchFolder holds the work of a backup or a repair, and is cleared at every start.
+	ScratchFolder = "runnel-scratch"
 	// newSuffix marks a file that is about to replace another.
 	newSuffix = ".new"
 
@@ -36,26 +35,14 @@ type directory struct {
 	lock  *pebble.Lock
 	files *guardedFS
 
-	mu      sync.Mutex
-	witness witness
+	mu     sync.Mutex
+	marker syncMarker
 }
 
 func newDirectory(options Options) *directory {
 	d := &directory{fs: options.FS, path: options.Dir}
 	d.files = &guardedFS{FS: options.FS, directory: d, fatal: options.Fatal}
 	return d
-}
-
-// openDirectory locks the directory and checks its format. It writes only if the directory is new.
-func openDirectory(options Options) (*directory, error) {
-	d := newDirectory(options)
-	if err := d.checkFormat(true); err != nil {
-		return nil, err
-	}
-	if err := d.acquire(); err != nil {
-		return nil, err
-	}
-	return d, nil
 }
 
 func (d *directory) acquire() (err error) {
@@ -66,50 +53,50 @@ func (d *directory) acquire() (err error) {
 	return fmt.Errorf("it is in use by another process (%w)", err)
 }
 
-func (d *directory) pebblePath() string { return d.fs.PathJoin(d.path, pebbleFolder) }
+func (d *directory) pebblePath() string { return d.fs.PathJoin(d.path, PebbleFolder) }
 
 func (d *directory) close() error { return d.lock.Close() }
 
-func (d *directory) clearScratch() error {
-	return d.fs.RemoveAll(d.fs.PathJoin(d.path, scratchFolder))
-}
+func (d *directory) scratchPath() string { return d.fs.PathJoin(d.path, ScratchFolder) }
+
+func (d *directory) clearScratch() error { return d.fs.RemoveAll(d.scratchPath()) }
 
 func (d *directory) checkFormat(create bool) error {
 	if d.path == "" {
 		return errUnnamedDirectory
 	}
-	text, err := d.read(formatFile)
+	text, err := d.read(FormatFile)
 	if err == nil {
-		return checkVersion(text)
+		_, err = ParseVersion(text)
+		return err
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if names, _ := d.fs.List(d.pebblePath()); len(names) > 0 {
-		return fmt.Errorf("%w: it holds a database but no %s file", ErrDamaged, formatFile)
+		return fmt.Errorf("%w: it holds a database but no %s file", format.ErrDamaged, FormatFile)
 	}
 	if !create {
-		return fmt.Errorf("it has no %s file, so it is not a Runnel data directory", formatFile)
+		return fmt.Errorf("it has no %s file, so it is not a Runnel data directory", FormatFile)
 	}
 	if _, err := d.makeFolders(); err != nil {
 		return err
 	}
-	return d.writeFormat()
+	return d.writeFormat(format.Version)
 }
 
-// checkVersion checks the contents of a FORMAT file.
-func checkVersion(text string) error {
-	var version int
+// ParseVersion returns the version that a FORMAT file names, if this one reads it.
+func ParseVersion(text string) (version int, err error) {
 	if _, err := fmt.Sscanf(text, formatLayout, &version); err != nil || version < 1 {
-		return fmt.Errorf("%w: its %s file names no format", ErrDamaged, formatFile)
+		return 0, fmt.Errorf("%w: its %s file names no format", format.ErrDamaged, FormatFile)
 	}
-	if version > FormatVersion {
-		return fmt.Errorf("it is in format %d, and this version of Runnel reads up to %d: upgrade Runnel", version, FormatVersion)
+	if version > format.Version {
+		return 0, fmt.Errorf("it is in format %d, and this version of Runnel reads up to %d: upgrade Runnel", version, format.Version)
 	}
-	return nil
+	return version, nil
 }
 
-func (d *directory) writeFormat() error {
-	return d.replace(formatFile, fmt.Sprintf(formatLayout, FormatVersion))
+func (d *directory) writeFormat(version int) error {
+	return d.replace(FormatFile, fmt.Sprintf(formatLayout, version))
 }
 
 // makeFolders makes Pebble's folder, and returns the outermost one that it had to make.
@@ -129,7 +116,7 @@ func (d *directory) makeFolders() (made string, err error) {
 		return "", err
 	}
 	for _, parent := range parents {
-		if err := syncFolder(d.fs, parent); err != nil && !errors.Is(err, fs.ErrPermission) {
+		if err := SyncFolder(d.fs, parent); err != nil && !errors.Is(err, fs.ErrPermission) {
 			return "", err
 		}
 	}
@@ -141,12 +128,12 @@ func (d *directory) read(name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	text, err := readShort(file)
+	text, err := ReadShort(file)
 	return text, errors.Join(err, file.Close())
 }
 
-// readShort reads a text of a line or two.
-func readShort(r io.Reader) (string, error) {
+// ReadShort reads a text of a line or two.
+func ReadShort(r io.Reader) (string, error) {
 	const longest = 1 << 10
 	text, err := io.ReadAll(io.LimitReader(r, longest))
 	return string(text), err
@@ -160,16 +147,17 @@ func (d *directory) replace(name, text string) error {
 		return err
 	}
 	_, err = file.Write([]byte(text))
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	if err := d.fs.Rename(path+newSuffix, path); err != nil {
 		return err
 	}
-	return syncFolder(d.fs, d.path)
+	return SyncFolder(d.fs, d.path)
 }
 
-func syncFolder(files vfs.FS, path string) error {
+// SyncFolder makes the names in a folder durable.
+func SyncFolder(files vfs.FS, path string) error {
 	folder, err := files.OpenDir(path)
 	if err != nil {
 		return err

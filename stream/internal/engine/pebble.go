@@ -1,4 +1,4 @@
-package stream
+package engine
 
 import (
 	"bytes"
@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 const (
@@ -44,23 +46,24 @@ const (
 	readWhatIsLeft
 )
 
-func (s *Store) openPebble(mode access) (*pebble.DB, error) {
+func (e *Engine) openPebble(mode access) error {
 	options := &pebble.Options{
-		FS:   s.directory.files,
-		Lock: s.directory.lock,
+		FS:   e.directory.files,
+		Lock: e.directory.lock,
 		// Older table formats do not checksum their footers.
 		FormatMajorVersion:          pebble.FormatTableFormatV6,
 		ReadOnly:                    mode != readWrite,
 		DisableConsistencyCheck:     mode == readWhatIsLeft,
-		Logger:                      pebbleLogger{s},
-		CacheSize:                   s.options.CacheBytes - s.options.CacheBytes/tailCacheShare,
+		DisableWAL:                  e.options.NoWAL,
+		Logger:                      pebbleLogger{e},
+		CacheSize:                   e.options.CacheBytes - e.options.TailCacheBytes(),
 		MemTableSize:                memtableBytes,
 		MemTableStopWritesThreshold: memtableLimit,
 		L0StopWritesThreshold:       levelZeroStallDepth,
 		L0CompactionThreshold:       2 * levelZeroDepth, // Pebble halves it
 		L0CompactionFileThreshold:   levelZeroFiles,
 		LBaseMaxBytes:               baseLevelBytes,
-		FlushSplitBytes:             segmentBytes,
+		FlushSplitBytes:             format.SegmentBytes,
 		CompactionConcurrencyRange:  func() (lower, upper int) { return compactions, compactions },
 		// The collector of statistics retries a damaged table without pause. They
 		// would only steer compactions towards deletions, as the reclaimer does.
@@ -68,40 +71,44 @@ func (s *Store) openPebble(mode access) (*pebble.DB, error) {
 		EventListener: &pebble.EventListener{
 			// The default listener exits, which would stop the readable data being served.
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				s.reportDamage(damageError{fmt.Errorf("%s: %w", s.options.FS.PathBase(info.Path), info.Details)})
+				e.reportDamage(damageError{fmt.Errorf("%s: %w", e.options.FS.PathBase(info.Path), info.Details)})
 			},
 			BackgroundError: func(err error) {
-				if err = s.inspect(err); !errors.Is(err, ErrDamaged) {
-					s.options.Logger.Error("background work failed in Pebble", "error", err)
+				if !errors.Is(e.Inspect(err), format.ErrDamaged) {
+					e.options.Logger.Error("background work failed in Pebble", "error", err)
 				}
 			},
 		},
 	}
 	for level := range options.TargetFileSizes {
-		options.TargetFileSizes[level] = segmentBytes / 2
+		options.TargetFileSizes[level] = format.SegmentBytes / 2
 	}
 	// Readers use blocks in place; decompressing would cost more than all the rest of a replay.
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	options.Experimental.SpanPolicyFunc = splitTables
 	options.Experimental.ReadSamplingMultiplier = -1 // reading must not cause writing
-	gate := &compactionGate{CompactionScheduler: pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest(), store: s}
+	gate := &compactionGate{CompactionScheduler: pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest(), engine: e}
 	options.Experimental.CompactionScheduler = gate
-	db, err := pebble.Open(s.directory.pebblePath(), options)
-	if err == nil && mode == readWrite {
+	db, err := pebble.Open(e.directory.pebblePath(), options)
+	if err != nil {
+		return e.Inspect(err)
+	}
+	e.db = db
+	if mode == readWrite {
 		gate.open()
 	}
-	return db, s.inspect(err)
+	return nil
 }
 
 // splitTables keeps the schedule, and each segment of payloads, in tables of its
 // own, so that no other keys draw it into their compactions.
 func splitTables(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
-	for _, first := range [][]byte{kindScheduled.key(), kindPayload.key(0)} {
+	for _, first := range [][]byte{format.KindScheduled.Key(), format.KindPayload.Key(0)} {
 		if bytes.Compare(start, first) < 0 {
 			return policy, first, nil
 		}
 	}
-	return policy, segmentKeys(kindPayload, segmentOf(firstNumber(start))).upper, nil
+	return policy, format.KindPayload.InSegment(format.SegmentOf(format.FirstNumber(start))).Upper, nil
 }
 
 // compactionGate is Pebble's own scheduler, shut while Pebble opens, which
@@ -110,7 +117,7 @@ func splitTables(start []byte) (policy pebble.SpanPolicy, end []byte, err error)
 // needed, as each compaction that ends starts the next.
 type compactionGate struct {
 	pebble.CompactionScheduler
-	store  *Store
+	engine *Engine
 	opened atomic.Bool
 }
 
@@ -122,7 +129,8 @@ func (g *compactionGate) Register(goroutines int, db pebble.DBForCompaction) {
 // the scheduler looks at those who wait only when a compaction ends.
 func (g *compactionGate) open() {
 	g.opened.Store(true)
-	if granted, compaction := g.TrySchedule(); granted {
+	granted, compaction := g.TrySchedule()
+	if granted {
 		compaction.Done()
 	}
 }
@@ -133,80 +141,22 @@ type gatedDB struct {
 }
 
 func (d gatedDB) GetAllowedWithoutPermission() int {
-	if !d.gate.opened.Load() || d.gate.store.Health().Damage != nil {
+	if !d.gate.opened.Load() || d.gate.engine.Health().Damage != nil {
 		return 0
 	}
 	return d.DBForCompaction.GetAllowedWithoutPermission()
 }
 
-type pebbleLogger struct{ store *Store }
+type pebbleLogger struct{ engine *Engine }
 
 func (l pebbleLogger) Infof(format string, arguments ...any) {
-	l.store.options.Logger.Debug(fmt.Sprintf(format, arguments...))
+	l.engine.options.Logger.Debug(fmt.Sprintf(format, arguments...))
 }
 
 func (l pebbleLogger) Errorf(format string, arguments ...any) {
-	l.store.options.Logger.Error(fmt.Sprintf(format, arguments...))
+	l.engine.options.Logger.Error(fmt.Sprintf(format, arguments...))
 }
 
 func (l pebbleLogger) Fatalf(format string, arguments ...any) {
-	l.store.options.Fatal(fmt.Errorf(format, arguments...))
-}
-
-// beginRead must precede any read from outside a write, and endRead follow it.
-// They do not nest.
-func (s *Store) beginRead() error {
-	s.reading.RLock()
-	if s.released {
-		s.reading.RUnlock()
-		return ErrClosed
-	}
-	return nil
-}
-
-func (s *Store) endRead() { s.reading.RUnlock() }
-
-// errStop ends a scan early, without failing it.
-var errStop = errors.New("stop scanning")
-
-// scan visits the keys of a range in order. What it shows is valid only during the visit.
-func (s *Store) scan(keys keyRange, visit func(key, value []byte) error) error {
-	if err := s.beginRead(); err != nil {
-		return err
-	}
-	defer s.endRead()
-	iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: keys.lower, UpperBound: keys.upper})
-	if err != nil {
-		return s.inspect(err)
-	}
-	return s.inspect(scanAndClose(iterator, visit))
-}
-
-func scanAndClose(iterator *pebble.Iterator, visit func(key, value []byte) error) (err error) {
-	defer func() { err = errors.Join(err, iterator.Close()) }()
-	for valid := iterator.First(); valid; valid = iterator.Next() {
-		var value []byte
-		if value, err = iterator.ValueAndErr(); err == nil {
-			err = visit(iterator.Key(), value)
-		}
-		if err != nil {
-			break
-		}
-	}
-	if errors.Is(err, errStop) {
-		return nil
-	}
-	return err
-}
-
-// get shows a key's value to use, if it has one. The caller holds writing or reading.
-func (s *Store) get(key []byte, use func(value []byte) error) (found bool, err error) {
-	value, closer, err := s.db.Get(key)
-	if errors.Is(err, pebble.ErrNotFound) {
-		return false, nil
-	} else if err != nil {
-		return false, s.inspect(err)
-	}
-	defer func() { err = s.inspect(errors.Join(err, closer.Close())) }()
-	return true, use(value)
+	l.engine.options.Fatal(fmt.Errorf(format, arguments...))
 }

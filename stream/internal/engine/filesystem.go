@@ -1,4 +1,4 @@
-package stream
+package engine
 
 import (
 	"fmt"
@@ -18,7 +18,7 @@ type guardedFS struct {
 	vfs.FS
 	directory *directory
 	fatal     func(error)
-	// armed is set once the store is open. Until then failures are returned.
+	// armed is set once the engine is open. Until then failures are returned.
 	armed atomic.Bool
 	// written counts the bytes written to the live database.
 	written atomic.Int64
@@ -54,7 +54,7 @@ func (g *guardedFS) OpenDir(path string) (vfs.File, error) {
 	if err != nil || !g.owns(g.PathJoin(path, "entry")) {
 		return folder, err
 	}
-	return &guardedFile{File: folder, fs: g, name: pebbleFolder}, nil
+	return &guardedFile{File: folder, fs: g, name: PebbleFolder}, nil
 }
 
 // owns reports whether the file is part of the live database, unlike a backup's.
@@ -68,10 +68,10 @@ func (g *guardedFS) guard(path string, file vfs.File, err error) (vfs.File, erro
 	manifest := strings.HasPrefix(name, "MANIFEST-")
 	if err == nil && manifest {
 		// Pebble may point to a new manifest before its name is durable.
-		err = syncFolder(g.FS, g.directory.pebblePath())
+		err = SyncFolder(g.FS, g.directory.pebblePath())
 	}
 	if err == nil && strings.HasSuffix(name, ".log") {
-		file, err = newRunway(file)
+		file, err = newPreallocatedWAL(file)
 	}
 	if err == nil && strings.HasSuffix(name, ".sst") {
 		file = newAlignedFile(file)
@@ -115,7 +115,7 @@ func (f *guardedFile) SyncTo(length int64) (fullSync bool, err error) {
 func (f *guardedFile) synced(err error) error {
 	if err == nil && f.manifest {
 		// Pebble deletes what a manifest entry replaces only after this returns.
-		err = f.fs.directory.witnessManifest(f.name, f.written)
+		err = f.fs.directory.markManifest(f.name, f.written)
 	}
 	return f.fs.check("syncing", f.name, err)
 }

@@ -1,8 +1,9 @@
-package stream
+package format
 
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 )
 
 var errMalformed = fmt.Errorf("%w: a stored value is malformed", ErrDamaged)
@@ -87,4 +88,35 @@ func (d *decoder) err() error {
 		return errMalformed
 	}
 	return nil
+}
+
+// cutNumber splits a varint off the front, and is small enough to be inlined.
+// For a malformed one it returns a number that no length can be.
+func cutNumber(data []byte) (number uint64, rest []byte) {
+	for index, digit := range data {
+		number |= uint64(digit&0x7F) << (7 * index)
+		if digit < 0x80 {
+			return number, data[index+1:]
+		}
+	}
+	return math.MaxUint64, nil
+}
+
+func varintBytes(number int64) int {
+	size := 1
+	for rest := uint64(number); rest >= 0x80; rest >>= 7 {
+		size++
+	}
+	return size
+}
+
+// AppendNumber encodes a value that is one varint: a producer's sequence, or
+// the length of a payload that is garbage.
+func AppendNumber(out []byte, number int64) []byte { return appendNumbers(out, number) }
+
+// DecodeNumber reads what AppendNumber wrote.
+func DecodeNumber(value []byte) (int64, error) {
+	d := decoder{data: value}
+	number := d.number()
+	return number, d.err()
 }

@@ -1,0 +1,33 @@
+package format
+
+// Counters are the store's own state, saved with every write. The value is
+//
+//	flags (clean), commit, last ID, next address, dead bytes, scheduled.
+type Counters struct {
+	// Commit numbers the writes, from 1.
+	Commit uint64
+	// LastID is the highest ID given to a log, a group or a scheduled entry.
+	LastID uint64
+	// NextAddress is where the next payload goes: the payload bytes ever written.
+	NextAddress uint64
+	// DeadBytes is the size of the small keys deleted since they were last compacted.
+	DeadBytes int64
+	// Scheduled counts the scheduled entries.
+	Scheduled int64
+	// Clean is set by the last write before an orderly stop.
+	Clean bool
+}
+
+// Append encodes the counters.
+func (c *Counters) Append(out []byte) []byte {
+	return appendNumbers(out, flagBits(c.Clean), int64(c.Commit), int64(c.LastID), int64(c.NextAddress), c.DeadBytes, c.Scheduled)
+}
+
+// Decode reads the counters.
+func (c *Counters) Decode(value []byte) error {
+	d := decoder{data: value}
+	d.flags(&c.Clean)
+	c.Commit, c.LastID, c.NextAddress = uint64(d.number()), uint64(d.number()), uint64(d.number())
+	d.numbers(&c.DeadBytes, &c.Scheduled)
+	return d.err()
+}
