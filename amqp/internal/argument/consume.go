@@ -26,12 +26,8 @@ const (
 	sqlArgument          = "x-stream-filter-sql"
 	unfilteredArgument   = "x-stream-match-unfiltered"
 	singleActiveArgument = "x-single-active-consumer"
-	orderArgument        = "x-stream-order-by"
-	retriesArgument      = "x-stream-max-retries"
 	priorityArgument     = "x-priority"
 )
-
-const defaultMaxRetries = 18
 
 // Reading is what the arguments of a consume from a stream ask for.
 type Reading struct {
@@ -45,26 +41,17 @@ type Reading struct {
 	Priority   int64
 	// Group is nil for a plain consumer.
 	Group *Group
-}
-
-// Group is what all the members of a group must agree on, besides the filter.
-type Group struct {
-	Name         string
-	SingleActive bool
-	OrderBy      string
-	RetryDelays  Delays
-	MaxRetries   int64
-	// Arguments are those that gave the settings and the filter, and Meanings theirs.
-	Arguments wire.Table
-	Meanings  Meanings
+	// Amends keeps those of the group's settings that Group does not name.
+	Amends bool
 }
 
 // ParseReading reads the arguments of a consume from a stream.
 func ParseReading(arguments wire.Table, now time.Time) (Reading, error) {
 	r := newReader("arg", arguments)
 	reading := Reading{Filter: readFilter(r, now)}
-	reading.Group = readGroup(r) // before anything that members may differ in
-	reading.Timestamps, reading.Priority = r.boolean("x-stream-timestamps"), readPriority(r)
+	reading.Group = readGroup(r, reading.Filter) // before anything that members may differ in
+	reading.Amends = r.boolean(amendArgument)
+	reading.Timestamps, reading.Priority = r.boolean("x-stream-timestamps"), r.signed(priorityArgument)
 	reading.Last = max(0, r.integer(lastArgument, 1, math.MaxInt64))
 	reading.Limit = max(0, r.integer(limitArgument, 1, math.MaxInt64))
 	if value, present := r.take(offsetArgument); present {
@@ -82,24 +69,12 @@ func ParseReading(arguments wire.Table, now time.Time) (Reading, error) {
 	return reading, r.err
 }
 
-// RefuseGroup refuses a group's name.
-func RefuseGroup(name, advice string) error { return invalid("arg", GroupArgument, name, advice) }
-
 // ParseQueueConsumer reads the arguments of a consume from an ordinary queue.
 func ParseQueueConsumer(arguments wire.Table) (priority int64, err error) {
 	r := newReader("arg", arguments)
-	priority = readPriority(r)
+	priority = r.signed(priorityArgument)
 	r.refuseUnread("x-stream-", "it needs a queue declared with x-queue-type 'stream'")
 	return priority, r.err
-}
-
-func readPriority(r *reader) int64 {
-	value, present := r.take(priorityArgument)
-	priority, ok := Integer(value)
-	if present && !ok {
-		r.refuse(priorityArgument, "use a whole number")
-	}
-	return priority
 }
 
 func readFilter(r *reader, now time.Time) filter.Filter {
@@ -150,33 +125,4 @@ func texts(value any) (all []string, ok bool) {
 		all = append(all, text)
 	}
 	return all, len(all) > 0
-}
-
-func readGroup(r *reader) *Group {
-	g := &Group{SingleActive: r.boolean(singleActiveArgument), RetryDelays: DelayLevels, Arguments: wire.Table{}}
-	if !r.has(GroupArgument) {
-		const advice = "give " + GroupArgument + " with it"
-		if r.refuseAny(advice, orderArgument, RetryDelaysHeader, retriesArgument); g.SingleActive {
-			r.refuse(singleActiveArgument, advice)
-		}
-		return nil
-	}
-	r.refuseAny("leave it out, as a group has its own position and no end", lastArgument, untilArgument, limitArgument)
-	g.OrderBy, _ = r.name(orderArgument, 1)
-	if g.MaxRetries = r.integer(retriesArgument, 0, math.MaxInt64); g.MaxRetries == None {
-		g.MaxRetries = defaultMaxRetries
-	}
-	if value, present := r.take(RetryDelaysHeader); present {
-		var ok bool
-		if g.RetryDelays, ok = parseDelays(value); !ok {
-			r.refuse(RetryDelaysHeader, delaysAdvice)
-		}
-	}
-	r.meanings[retriesArgument], r.meanings[RetryDelaysHeader] = fmt.Sprint(g.MaxRetries), fmt.Sprint(g.RetryDelays)
-	for name := range r.read {
-		g.Arguments[name] = r.table[name]
-	}
-	g.Meanings, r.meanings = r.meanings, Meanings{}
-	g.Name, _ = r.name(GroupArgument, 1)
-	return g
 }

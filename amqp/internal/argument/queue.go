@@ -21,6 +21,9 @@ const (
 // TypeArgument chooses a queue's type.
 const TypeArgument = "x-queue-type"
 
+// FilterBytesArgument gives the least size of a stream's Bloom filters.
+const FilterBytesArgument = "x-stream-filter-size-bytes"
+
 // The values of x-overflow.
 const (
 	DropHead         = "drop-head"
@@ -92,7 +95,7 @@ func (q *Queue) readStream(r *reader) {
 	r.refuseAny(advice, quorumOnly...)
 	q.Retention = readRetention(r)
 	q.Async = r.choice("x-stream-flush", "sync", "async") == "async"
-	q.FilterBytes = int(max(0, r.integer("x-stream-filter-size-bytes", 16, 255)))
+	q.FilterBytes = int(max(0, r.integer(FilterBytesArgument, 16, 255)))
 	r.integer("x-stream-max-segment-size-bytes", 0, math.MaxInt64)
 	r.integer("x-initial-cluster-size", 1, math.MaxInt64)
 	r.refuseUnread("x-stream-", "a declare takes x-stream-flush, x-stream-filter-size-bytes and x-stream-max-segment-size-bytes")

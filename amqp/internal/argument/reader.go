@@ -105,6 +105,16 @@ func (r *reader) integer(name string, least, most int64) int64 {
 	return None
 }
 
+// signed reads any whole number, and returns 0 if the argument is absent.
+func (r *reader) signed(name string) int64 {
+	value, present := r.take(name)
+	number, ok := Integer(value)
+	if present && !ok {
+		r.refuse(name, "use a whole number")
+	}
+	return number
+}
+
 // limit reads a number for which 0 means the same as absence.
 func (r *reader) limit(name string) int64 {
 	number := max(0, r.integer(name, 0, math.MaxInt64))

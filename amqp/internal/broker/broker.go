@@ -2,7 +2,7 @@
 // users and policies over a stream store. Clients act through a [Session], which
 // checks permissions, so AMQP and HTTP enforce the same ones.
 //
-// Locks nest in this order: a dispatcher's burying, Broker.bulk, Broker.mu,
+// Locks nest in this order: a dispatcher's deadLettering, Broker.bulk, Broker.mu,
 // VHost.mu, Queue.mu, a dispatcher's mu, and then the store's. None is held while waiting
 // for an fsync.
 package broker

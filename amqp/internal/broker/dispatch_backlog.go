@@ -168,7 +168,13 @@ func (b *backlog) consume(options *ConsumerOptions) (Consumer, error) {
 		m.window = options.Window
 	}
 	b.catchUp() // what has expired or overflowed goes before anyone can take it
-	return m, q.addConsumer(options, func() error { return b.admit(m) })
+	return m, q.addConsumer(options, func() error {
+		if err := b.checkAdmits(m); err != nil {
+			return err
+		}
+		b.admit(m)
+		return nil
+	})
 }
 
 func (b *backlog) purge() (purged int64) {

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"hash/maphash"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
-	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
 )
@@ -70,14 +68,15 @@ func (q *Queue) joinGroup(options *ConsumerOptions, reading argument.Reading) (C
 	m := &member{options: options, priority: reading.Priority, timestamps: reading.Timestamps}
 	err := q.addConsumer(options, func() (err error) {
 		g := q.groups[name]
-		if g == nil {
+		isNew := g == nil
+		if isNew {
 			g, err = q.createGroup(name, reading.Start)
 			if err != nil {
 				return err
 			}
 		}
 		m.dispatcher, m.leave = &g.dispatcher, func() { g.leave(options) }
-		return g.join(m, reading)
+		return g.join(m, reading, isNew)
 	})
 	b.store.Wait(stream.Ticket(b.lastChange.Load())) // a new group's position is promised from consume-ok
 	return m, err
@@ -113,22 +112,26 @@ func (q *Queue) createGroup(name string, start argument.Position) (*group, error
 	return g, nil
 }
 
-// join lets the first member choose the settings, and holds later ones to them.
-func (g *group) join(m *member, reading argument.Reading) error {
-	members, _ := g.counts()
-	if members == 0 {
-		if err := g.configure(reading); err != nil {
+// join adds a member, whose settings may replace the group's. One that is refused changes nothing.
+func (g *group) join(m *member, reading argument.Reading, isNew bool) error {
+	settings, err := g.chooseSettings(reading, isNew)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(g.queue.checkExclusive(m.options, settings.SingleActive), g.checkAdmits(m)); err != nil {
+		return err
+	}
+	if settings != g.settings {
+		if err := g.changeSettings(settings); err != nil {
 			return err
 		}
-	} else if name, description, differs := g.settings.Meanings.Difference(reading.Group.Meanings); differs {
-		return refusal.Invalid.Errorf("inequivalent arg '%s': %s; give what the connected members of group '%s' gave", name, description, g.stored.Name())
 	}
-	err := g.admit(m)
-	if err == nil && members == 0 {
+	if members, _ := g.counts(); members == 0 {
 		g.unwatch() // the last to leave may not have got that far
 		g.watch()
 	}
-	return err
+	g.admit(m)
+	return nil
 }
 
 func (g *group) leave(options *ConsumerOptions) {
@@ -138,28 +141,6 @@ func (g *group) leave(options *ConsumerOptions) {
 	}
 	g.queue.mu.Unlock()
 	g.queue.removeConsumer(options)
-}
-
-func (g *group) configure(reading argument.Reading) error {
-	q, settings := g.queue, reading.Group
-	footprint := groupBytes + argument.Footprint(settings.Arguments)
-	if err := q.vhost.checkRoom(footprint - g.footprint); err != nil {
-		return err
-	}
-	g.setFootprint(footprint)
-	options := stream.GroupOptions{Settings: settings.Arguments.Encode(), Selection: selection(reading.Filter), PauseForRetries: settings.SingleActive}
-	if settings.OrderBy != "" {
-		options.OrderKey = orderKey(settings.OrderBy)
-	}
-	if previous := g.stored.Settings(); !g.unjoined && !bytes.Equal(previous, options.Settings) {
-		q.vhost.broker.logger.Info("a group's filters or settings have changed", "vhost", q.vhost.name, "stream", q.Name,
-			"group", settings.Name, "from", wire.Headers(previous).Table(), "to", settings.Arguments)
-	}
-	g.unjoined = false
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.settings, g.singleActive, g.chained = settings, settings.SingleActive, settings.OrderBy != ""
-	return g.stored.Configure(options)
 }
 
 // orderKey hashes a header. Two values that collide are only ordered more than they need be.

@@ -56,7 +56,7 @@ func (q *Queue) findGroup(name string) (*group, error) {
 }
 
 func (g *group) describe() (info GroupInfo, err error) {
-	info = GroupInfo{Name: g.stored.Name(), Arguments: wire.Headers(g.stored.Settings()).Table()}
+	info = GroupInfo{Name: g.stored.Name(), Arguments: g.storedArguments()}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, m := range g.members {

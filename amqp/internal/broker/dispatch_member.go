@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
 )
 
@@ -133,8 +134,13 @@ func (m *member) describe(message *stream.Message, a assignment) *Delivery {
 	if queueType == argument.Stream {
 		d.Headers = appendStreamHeaders(d.Headers, message, m.timestamps)
 	}
-	if a.Failures > 0 {
-		d.Headers = d.Headers.AppendInteger(deliveryCountHeader, a.Failures)
+	failures := a.Failures
+	if failures == 0 && queueType == argument.Quorum {
+		failures = quorumRejections(wire.Envelope(message.Head).Properties().Headers())
+		d.Redelivered = d.Redelivered || failures > 0
+	}
+	if failures > 0 {
+		d.Headers = d.Headers.AppendInteger(deliveryCountHeader, failures)
 	}
 	return d
 }
@@ -196,8 +202,14 @@ func (m *member) release(count int64) {
 // recall gives back all that was assigned and not sent.
 func (m *member) recall() {
 	m.giveBack(m.sending[m.sent:])
+	m.sending, m.sent = m.sending[:0], 0
+	m.recallOutbox()
+}
+
+// recallOutbox is the part of recall that any goroutine may do.
+func (m *member) recallOutbox() {
 	m.giveBack(m.outbox)
-	m.sending, m.sent, m.outbox = m.sending[:0], 0, m.outbox[:0]
+	m.outbox = m.outbox[:0]
 }
 
 func (m *member) giveBack(unsent []assignment) {

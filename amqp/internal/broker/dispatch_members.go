@@ -9,8 +9,8 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
-// admit adds a member, unless it or another must be alone.
-func (d *dispatcher) admit(m *member) error {
+// checkAdmits refuses a member if it or another must be alone. The caller holds Queue.mu until it has called admit.
+func (d *dispatcher) checkAdmits(m *member) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.members) > 0 && (d.queue.wantsAlone(m.options) || d.queue.wantsAlone(d.members[0].options)) {
@@ -19,6 +19,13 @@ func (d *dispatcher) admit(m *member) error {
 	if len(d.members) >= MaxMembers {
 		return refusal.Invalid.Errorf("the limit of %d consumers that share messages is reached for %s", MaxMembers, d.queue.label())
 	}
+	return nil
+}
+
+// admit adds a member.
+func (d *dispatcher) admit(m *member) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	if len(d.members) == 0 {
 		d.err = nil // a read may fail only once, as when files have run out
 	}
@@ -33,7 +40,6 @@ func (d *dispatcher) admit(m *member) error {
 	}
 	d.markTiers()
 	d.chooseActive()
-	return nil
 }
 
 // wantsAlone reports whether a consumer is exclusive. As in RabbitMQ, a quorum queue ignores that.

@@ -28,7 +28,11 @@ func (p *Publisher) deadLetter(q *Queue, reason string, envelope wire.Envelope, 
 	if limits.DeadLetterKey != nil {
 		key, dropped = *limits.DeadLetterKey, []string{wire.BlindCopyHeader}
 	}
-	properties, fits := withDeaths(envelope.Properties(), deaths, dropped)
+	rejections := quorumRejections(envelope.Properties().Headers())
+	if reason == rejectedReason && q.Type() == argument.Quorum {
+		rejections++
+	}
+	properties, fits := withDeaths(envelope.Properties(), deaths, rejections, dropped)
 	if !fits { // it would block the queue that it went to, and without its deaths could go round for ever
 		v.broker.Counters.Unroutable.Add(1)
 		return p.keepUnroutable(&Message{Envelope: envelope, Body: body})
@@ -66,9 +70,9 @@ func (p *Publisher) overflow(q *Queue, m *Message) error {
 
 // withDeaths returns a dead letter's properties, and whether a frame can carry
 // them. If need be, its deaths lose their CC keys.
-func withDeaths(properties wire.Properties, deaths []wire.Table, dropped []string) (_ wire.Properties, fits bool) {
+func withDeaths(properties wire.Properties, deaths []wire.Table, rejections int64, dropped []string) (_ wire.Properties, fits bool) {
 	build := func() wire.Properties {
-		return properties.WithHeaders(deathHeaders(deaths, properties.Headers()), dropped...).With(wire.Expiration, nil)
+		return properties.WithHeaders(deathHeaders(deaths, rejections, properties.Headers()), dropped...).With(wire.Expiration, nil)
 	}
 	built := build()
 	if len(built) > maxDeadPropertiesBytes {
@@ -109,12 +113,19 @@ func recordDeath(queue, reason string, envelope wire.Envelope, now time.Time) []
 	return deaths
 }
 
-func deathHeaders(deaths []wire.Table, current wire.Headers) wire.Headers {
+// quorumRejections is how often the consumers of quorum queues have rejected a dead letter. As in
+// RabbitMQ, a quorum queue shows that as its x-delivery-count, until it has counted a failure itself.
+func quorumRejections(headers wire.Headers) int64 {
+	rejections, _ := headers.Get(wire.OwnDeathsHeader).Integer() // format 1 has true there
+	return rejections
+}
+
+func deathHeaders(deaths []wire.Table, rejections int64, current wire.Headers) wire.Headers {
 	all := make([]any, len(deaths))
 	for index, each := range deaths {
 		all[index] = each
 	}
-	added := wire.Headers(nil).Append(deathHeader, all).Append(wire.OwnDeathsHeader, true)
+	added := wire.Headers(nil).Append(deathHeader, all).AppendInteger(wire.OwnDeathsHeader, rejections)
 	for _, detail := range []string{"exchange", "queue", "reason"} {
 		added = added.Append("x-last-death-"+detail, deaths[0][detail])
 		if !current.Get(wire.OwnDeathsHeader).Present() {

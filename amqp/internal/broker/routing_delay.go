@@ -40,14 +40,26 @@ func encodeDelayed(v *VHost, e *Exchange, envelope wire.Envelope, copied bool) [
 	return head
 }
 
-func decodeDelayed(value []byte) (vhost, id, exchange string, m *Message) {
+type delayed struct {
+	vhost, vhostID, exchange string
+	message                  Message
+}
+
+// decodeDelayed reports false for an entry that encodeDelayed did not make.
+func decodeDelayed(value []byte) (_ delayed, ok bool) {
+	if len(value) == 0 || value[0]&^delayedCopied != 0 {
+		return delayed{}, false
+	}
 	directions, value := argument.Directions{Copied: value[0]&delayedCopied != 0}, value[1:]
 	var parts [4][]byte
 	for index := range parts {
-		length, lengthBytes := binary.Uvarint(value)
-		parts[index], value = value[lengthBytes:][:length], value[lengthBytes:][length:]
+		parts[index], value, ok = cutPart(value)
+		if !ok {
+			return delayed{}, false
+		}
 	}
-	return string(parts[0]), string(parts[1]), string(parts[2]), &Message{Envelope: parts[3], Body: value, directions: directions}
+	message := Message{Envelope: parts[3], Body: value, directions: directions}
+	return delayed{string(parts[0]), string(parts[1]), string(parts[2]), message}, message.Envelope.Valid()
 }
 
 // releaseDelayed routes delayed messages as they fall due, until the broker stops.
@@ -89,13 +101,9 @@ func (b *Broker) release(due []stream.Scheduled) (err error) {
 	defer b.bulk.Unlock()
 	p := (&VHost{broker: b}).newMover()
 	for _, entry := range due {
-		name, id, exchange, m := decodeDelayed(entry.Value)
-		if v, _ := b.VHost(name); v != nil && v.id == id {
-			p.vhost = v
-			err = p.routeDue(exchange, m)
-			if err != nil {
-				break
-			}
+		err = b.releaseEntry(p, entry)
+		if err != nil {
+			break
 		}
 		p.batch.Unschedule(entry)
 		err = p.endMove()
@@ -105,6 +113,34 @@ func (b *Broker) release(due []stream.Scheduled) (err error) {
 	}
 	_, failure := p.Commit()
 	return errors.Join(err, failure)
+}
+
+// releaseEntry routes a delayed message, unless its vhost has been deleted.
+func (b *Broker) releaseEntry(p *Publisher, entry stream.Scheduled) error {
+	d, ok := decodeDelayed(entry.Value)
+	if !ok {
+		return b.keepForeignEntry(p, entry)
+	}
+	v, _ := b.VHost(d.vhost)
+	if v == nil || v.id != d.vhostID {
+		return nil
+	}
+	p.vhost = v
+	return p.routeDue(d.exchange, &d.message)
+}
+
+// keepForeignEntry takes an entry that a program has scheduled through the store's own API. It cannot
+// stay, or it would be due for ever, so it becomes the body of a message that only an administrator can reach.
+func (b *Broker) keepForeignEntry(p *Publisher, entry stream.Scheduled) error {
+	b.logger.Warn("a scheduled entry is no delayed message, and is set aside", "vhost", recoveredVHost, "stream", UnroutableStream, "due", entry.Due)
+	err := b.apply(&b.mu, func(c *change) error {
+		p.vhost = b.ensureVHost(c, recoveredVHost)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return p.keepUnroutable(&Message{Envelope: wire.NewEnvelope("", "", wire.Properties(wire.NoProperties)), Body: entry.Value})
 }
 
 func (p *Publisher) routeDue(exchange string, m *Message) error {

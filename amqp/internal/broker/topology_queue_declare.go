@@ -128,6 +128,10 @@ func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (argument.Queue
 			held, meanings = argument.Meanings{argument.TypeArgument: held[argument.TypeArgument]}, argument.Meanings{argument.TypeArgument: meanings[argument.TypeArgument]}
 			return settings, v.checkEquivalent(queueKind, d.Name, held, meanings)
 		}
+		if current.declared.FilterBytes == 0 || settings.FilterBytes == 0 { // it is only a hint, which a declare need not repeat
+			delete(held, argument.FilterBytesArgument)
+			delete(meanings, argument.FilterBytesArgument)
+		}
 		err = v.checkEquivalent(queueKind, d.Name, current.meanings(held), d.meanings(meanings))
 	case !serverNamed && strings.HasPrefix(d.Name, reservedPrefix):
 		err = errReservedName(queueKind, d.Name)

@@ -3,10 +3,8 @@ package broker
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 
 	"github.com/runnel/runnel/amqp/internal/wire"
-	"github.com/runnel/runnel/stream"
 )
 
 // recordKind begins the key of a record in the store's metadata. The rest of
@@ -30,6 +28,34 @@ func (k recordKind) key(names ...string) string {
 		key = append(binary.AppendUvarint(key, uint64(len(name))), name...)
 	}
 	return string(key)
+}
+
+// cutPart splits off bytes that follow their length, and reports whether they are all there.
+func cutPart(data []byte) (part, rest []byte, ok bool) {
+	length, lengthBytes := binary.Uvarint(data)
+	if lengthBytes <= 0 || length > uint64(len(data)-lengthBytes) {
+		return nil, nil, false
+	}
+	return data[lengthBytes:][:length], data[lengthBytes:][length:], true
+}
+
+// decodeRecord reports false for metadata that is not the broker's. A program that embeds the server may store its own.
+func decodeRecord(key string, value []byte) (_ recordKind, _ record, ok bool) {
+	if key == "" {
+		return 0, nil, false
+	}
+	kind, names := recordKind(key[0]), []byte(key[1:])
+	if (len(names) == 0) != (kind == recordSetUp) {
+		return 0, nil, false
+	}
+	for len(names) > 0 {
+		_, names, ok = cutPart(names)
+		if !ok {
+			return 0, nil, false
+		}
+	}
+	fields, err := wire.DecodeTable(bytes.Clone(value))
+	return kind, record(fields), err == nil
 }
 
 // record reads the fields of a stored table. A missing one is zero, so later
@@ -67,22 +93,29 @@ func arrayField[Value string | int64](r record, name string) []Value {
 // load reads every record, and reports whether the defaults have been made.
 func (b *Broker) load() (wasSetUp bool, err error) {
 	type stored struct {
-		kind  recordKind
-		value []byte
+		kind recordKind
+		record
 	}
 	var all []stored
 	err = b.store.Metadata(func(key string, value []byte) error {
-		all = append(all, stored{recordKind(key[0]), bytes.Clone(value)})
+		if kind, r, ok := decodeRecord(key, value); ok {
+			all = append(all, stored{kind, r})
+			wasSetUp = wasSetUp || kind == recordSetUp
+		}
 		return nil
 	})
 	for index := 0; err == nil && index < len(all); index++ {
-		var fields wire.Table
-		fields, err = wire.DecodeTable(all[index].value)
-		if err == nil {
-			err = b.loadRecord(all[index].kind, record(fields))
-		}
+		err = b.loadRecord(all[index].kind, all[index].record)
 	}
-	return len(all) > 0 && all[0].kind == recordSetUp, err
+	return wasSetUp, err
+}
+
+// vhostLoaders load the kinds of record that belong to a vhost.
+var vhostLoaders = map[recordKind]func(*VHost, record) error{
+	recordPolicy:   (*VHost).loadPolicy,
+	recordExchange: (*VHost).loadExchange,
+	recordQueue:    (*VHost).loadQueue,
+	recordBinding:  (*VHost).loadBinding,
 }
 
 func (b *Broker) loadRecord(kind recordKind, r record) error {
@@ -96,31 +129,24 @@ func (b *Broker) loadRecord(kind recordKind, r record) error {
 	case recordUser:
 		return b.loadUser(r)
 	}
+	load, known := vhostLoaders[kind]
+	if !known {
+		return nil // it is not the broker's, since a later format would not have been opened
+	}
 	v, err := b.vhostOf(r)
 	if err != nil {
 		return err
 	}
-	switch kind {
-	case recordPolicy:
-		return v.loadPolicy(r)
-	case recordExchange:
-		return v.loadExchange(r)
-	case recordQueue:
-		return v.loadQueue(r)
-	case recordBinding:
-		return v.loadBinding(r)
-	}
-	return fmt.Errorf("%w: a record of the unknown kind %q", stream.ErrDamaged, kind)
+	return load(v, r)
 }
 
 // LogOwner reads one entry of a store's metadata. If that defines a queue or a
 // stream, it returns its vhost, its name and the IDs of its logs.
 func LogOwner(key string, value []byte) (vhost, name string, logs []uint64) {
-	fields, err := wire.DecodeTable(bytes.Clone(value))
-	if err != nil || key == "" || recordKind(key[0]) != recordQueue {
+	kind, r, ok := decodeRecord(key, value)
+	if !ok || kind != recordQueue {
 		return "", "", nil
 	}
-	r := record(fields)
 	for _, id := range arrayField[int64](r, "logs") {
 		logs = append(logs, uint64(id))
 	}

@@ -24,6 +24,17 @@ func NewEnvelope[Text string | []byte](exchange, routingKey Text, properties Pro
 	return append(AppendAddress(out, exchange, routingKey), properties...)
 }
 
+// Valid reports whether bytes of unknown origin are an Envelope.
+func (e Envelope) Valid() bool {
+	d := decoder{data: e}
+	d.short()
+	d.short()
+	header := make([]byte, contentHeadBytes, contentHeadBytes+len(d.data))
+	bigEndian.PutUint16(header, classBasic)
+	_, _, err := ParseContentHeader(append(header, d.data...))
+	return d.err == nil && err == nil
+}
+
 // Exchange is the exchange that the message was published to.
 func (e Envelope) Exchange() []byte { return slices.Clip(e[1 : 1+int(e[0])]) }
 
@@ -57,7 +68,7 @@ const (
 	// BlindCopyHeader holds more routing keys.
 	BlindCopyHeader = "BCC"
 	// OwnDeathsHeader marks a message whose x-death the server wrote, rather
-	// than a client that published it again.
+	// than a client that published it again. Its value counts rejections from quorum queues.
 	OwnDeathsHeader = "x-runnel-own-deaths"
 )
 
