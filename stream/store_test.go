@@ -64,7 +64,7 @@ func TestUnusableDirectoriesAreRefused(t *testing.T) {
 		}
 	}
 	for reason, spoil := range map[string]func(*fixture){
-		"upgrade Runnel":      replace(engine.FormatFile, "runnel format 2\n"),
+		"upgrade Runnel":      replace(engine.FormatFile, "runnel format 3\n"),
 		"names no format":     replace(engine.FormatFile, "runnel"),
 		"fails its checksum":  replace(engine.MarkerFile, "commit 1"),
 		"no FORMAT file":      remove(engine.FormatFile),

@@ -72,7 +72,7 @@ func TestHelpAndVersion(t *testing.T) {
 	s := newShell(t).with("RUNNEL_URL=amqp://ada:secret@127.0.0.1:0")
 	contains(t, s.run(), "serve", "bench")
 	contains(t, s.run("help", "group"), "reset")
-	contains(t, s.run("version"), "runnel ", "format 1")
+	contains(t, s.run("version"), "runnel ", "format 2")
 	equal(t, decode[versionReport](t, s.run("version", "--json")).Format, 1)
 	help := s.run("tail", "room", "--help")
 	if contains(t, help, "--until PLACE"); strings.Contains(help, "secret") {

@@ -95,6 +95,20 @@ func ParseVersion(text string) (version int, err error) {
 	return version, nil
 }
 
+// raiseFormat marks an older directory with the current format. It must precede
+// any write to the database, so that no older server misreads that.
+func (d *directory) raiseFormat() error {
+	text, err := d.read(FormatFile)
+	if err != nil {
+		return err
+	}
+	version, err := ParseVersion(text)
+	if err != nil || version == format.Version {
+		return err
+	}
+	return d.writeFormat(format.Version)
+}
+
 func (d *directory) writeFormat(version int) error {
 	return d.replace(FormatFile, fmt.Sprintf(formatLayout, version))
 }

@@ -85,7 +85,8 @@ func newEngine(options Options) *Engine {
 }
 
 // Open opens the directory, or creates it. It refuses, and changes nothing in,
-// one that is in use, damaged, or in a newer format.
+// one that is in use, damaged, or in a newer format. One in an older format is
+// marked with the current one.
 func Open(options Options) (*Engine, error) {
 	e := newEngine(options)
 	if err := e.directory.checkFormat(true); err != nil {
@@ -98,6 +99,9 @@ func Open(options Options) (*Engine, error) {
 		return nil, errors.Join(err, e.Close())
 	}
 	if err := e.directory.clearScratch(); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	if err := e.directory.raiseFormat(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	if err := e.openToWrite(); err != nil {

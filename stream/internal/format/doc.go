@@ -12,8 +12,9 @@ package format
 
 import "errors"
 
-// Version is the version of the stored format that this package writes.
-const Version = 1
+// Version is the version of the stored format that this package writes. Each
+// version only adds to the one before, so older data is read as it is.
+const Version = 2
 
 // ErrDamaged is wrapped by every error about stored data that is not as it was written.
 var ErrDamaged = errors.New("damaged data")
