@@ -1,9 +1,7 @@
 // Package amqp is an AMQP 0-9-1 server over a stream store, which can be embedded.
 //
-// Each connection has two goroutines. Its reader handles frames, and commits all
-// the publishes of one socket read as one batch. Its writer pulls from the
-// consumers that have something, and sends confirms as fsyncs complete. Neither
-// streams nor consumers have goroutines of their own.
+// A [Server] accepts connections from any listeners, admits as many as its limit
+// allows, and closes them all when it is closed. Its Handler is the HTTP API.
 package amqp
 
 import (
@@ -13,11 +11,14 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"sync"
-	"time"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/connection"
 	"github.com/runnel/runnel/amqp/internal/manage"
+	"github.com/runnel/runnel/amqp/internal/memory"
+	"github.com/runnel/runnel/amqp/internal/transport"
 	"github.com/runnel/runnel/stream"
 )
 
@@ -30,9 +31,6 @@ const (
 
 // LargestMaxMessageBytes is the most that Options.MaxMessageBytes may be, as in RabbitMQ.
 const LargestMaxMessageBytes = 512 << 20
-
-// maxSurplusConnections is how many at a time, past the limit, are told why they are refused.
-const maxSurplusConnections = 128
 
 // Options configure a Server. The zero value of each is its default.
 type Options struct {
@@ -72,20 +70,11 @@ func (o Options) withDefaults() (Options, error) {
 
 // Server serves AMQP on any number of listeners. It is safe for concurrent use.
 type Server struct {
-	options Options
-	store   *stream.Store
 	broker  *broker.Broker
-	memory  *memory
-	relief  pollerRelief
+	memory  *memory.Budget
+	clients *clients
+	amqp    connection.Options
 	handler func() http.Handler
-
-	mu          sync.Mutex
-	closed      bool
-	listeners   map[net.Listener]struct{}
-	connections map[*connection]struct{}
-	// surplus counts the connections that are there only to be refused.
-	surplus int
-	running sync.WaitGroup
 }
 
 // NewServer starts the background work of a server on a store, which must stay
@@ -97,120 +86,50 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		options: options, store: store, memory: newMemory(options), relief: pollerRelief{since: time.Now()},
-		listeners: map[net.Listener]struct{}{}, connections: map[*connection]struct{}{},
+		memory:  memory.NewBudget(memory.Limits{TotalBytes: options.MemoryLimit, MessageBytes: options.MaxMessageBytes}),
+		clients: newClients(options.MaxConnections, options.Logger),
 	}
 	s.broker, err = broker.Open(store, broker.Options{Logger: options.Logger, DefaultUser: options.DefaultUser, DefaultPassword: options.DefaultPassword})
 	if err != nil {
 		return nil, err
 	}
+	s.amqp = connection.Options{
+		Broker: s.broker, Memory: s.memory, Logger: options.Logger, MaxMessageBytes: options.MaxMessageBytes,
+		Identity: func() map[string]string { return s.identity(options.Version) },
+	}
 	s.handler = sync.OnceValue(func() http.Handler {
 		return manage.New(manage.Options{
 			Broker: s.broker, Logger: options.Logger, Version: options.Version, StreamMetrics: options.StreamMetrics,
-			MaxMessageBytes: options.MaxMessageBytes, BufferedBytes: s.memory.inUse,
+			MaxMessageBytes: options.MaxMessageBytes, BufferedBytes: func() int64 { return s.memory.Use().Buffers },
 		})
 	})
 	return s, nil
 }
 
+// identity is what every protocol tells clients about the server. They parse
+// the version, and choose features by it, whatever the product is.
+func (s *Server) identity(version string) map[string]string {
+	return map[string]string{
+		"product": "Runnel", "version": manage.RabbitVersion, "runnel_version": version,
+		"cluster_name": cmp.Or(s.broker.ClusterName(), manage.NodeName()), "platform": runtime.Version(),
+	}
+}
+
 // Handler returns the HTTP API, the metrics and the page. End its requests before closing the store.
 func (s *Server) Handler() http.Handler { return s.handler() }
 
-// acceptRetryDelay is the pause after a failed accept, as when files have run out.
-const acceptRetryDelay = 100 * time.Millisecond
-
 // Serve accepts connections until the server is closed, and then returns nil. It closes the listener.
 func (s *Server) Serve(listener net.Listener) error {
-	defer func() { _ = listener.Close() }()
-	if !s.track(func() { s.listeners[listener] = struct{}{} }) {
-		return nil
-	}
-	defer s.untrack(func() { delete(s.listeners, listener) })
-	for {
-		socket, err := listener.Accept()
-		switch {
-		case err == nil:
-			s.start(socket)
-		case s.isClosed():
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return err
-		default:
-			s.options.Logger.Warn("could not accept a connection", "error", err)
-			time.Sleep(acceptRetryDelay)
-		}
-	}
-}
-
-func (s *Server) start(socket net.Conn) {
-	c := newConnection(s, socket)
-	if !s.admit(c) {
-		_ = socket.Close()
-		return
-	}
-	go func() {
-		defer s.untrack(func() {
-			if delete(s.connections, c); c.surplus {
-				s.surplus--
-			}
-		})
-		c.run()
-	}()
-}
-
-// admit tracks a connection, unless the server is closed or cannot even afford to refuse it.
-func (s *Server) admit(c *connection) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c.surplus = len(s.connections)-s.surplus >= s.options.MaxConnections
-	if s.closed || c.surplus && s.surplus >= maxSurplusConnections {
-		return false
-	}
-	if s.connections[c] = struct{}{}; c.surplus {
-		s.surplus++
-	}
-	s.running.Add(1)
-	return true
-}
-
-// track notes something that Close must wait for, unless it is too late. Untrack must follow true.
-func (s *Server) track(add func()) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closed {
-		add()
-		s.running.Add(1)
-	}
-	return !s.closed
-}
-
-func (s *Server) untrack(remove func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	remove()
-	s.running.Done()
-}
-
-func (s *Server) isClosed() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.closed
+	return s.clients.accept(listener, func(socket *transport.Socket, refused error) client {
+		return connection.New(&s.amqp, socket, refused)
+	})
 }
 
 // Close stops listening, closes every connection with 320, and returns when no
 // goroutine of the server's is left. It leaves the store open.
 func (s *Server) Close() error {
 	s.broker.Stop() // first, so that no auto-delete queue takes this for its consumers leaving
-	s.mu.Lock()
-	s.closed = true
-	for listener := range s.listeners {
-		_ = listener.Close() // Serve is closing it too
-	}
-	for c := range s.connections {
-		c.Evict("broker forced connection closure with reason 'shutdown'")
-	}
-	s.mu.Unlock()
-	s.running.Wait()
+	s.clients.close("broker forced connection closure with reason 'shutdown'")
 	return nil
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/runnel/runnel/amqp"
 	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
 )
@@ -92,7 +93,7 @@ func runSession(t *testing.T, c *choices) {
 	}
 	amqptest.Check(t, bystander.Connection.Close())
 	synctest.Wait()
-	if use := server.AMQP.MemoryUse(); use != (amqp.MemoryUse{}) {
+	if use := server.AMQP.MemoryUse(); use != (memory.Use{}) {
 		t.Errorf("with no client left, the server counts %+v", use)
 	}
 	for _, v := range server.AMQP.Internals().VHosts() {

@@ -1,4 +1,4 @@
-package amqp
+package connection
 
 import (
 	"context"
@@ -7,11 +7,12 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/runnel/runnel/amqp/internal/transport"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
 // read handles frames until the connection ends, and returns why.
-func (c *connection) read() error {
+func (c *Connection) read() error {
 	for active := false; ; {
 		frame, ok, err := c.input.frames.Buffered()
 		switch {
@@ -22,7 +23,8 @@ func (c *connection) read() error {
 			active = active || frame.Type != wire.FrameHeartbeat
 			err = c.handleFrame(frame)
 		default:
-			if err = c.flush(); err == nil && c.confirmsPiledUp {
+			err = c.flush()
+			if err == nil && c.confirmsPiledUp {
 				err = c.drainConfirms()
 			}
 			if err == nil {
@@ -36,16 +38,16 @@ func (c *connection) read() error {
 }
 
 // flush hands on all that the frames so far have caused. It precedes every wait.
-func (c *connection) flush() error {
+func (c *Connection) flush() error {
 	_, err := c.commit()
 	if c.answered {
 		c.answered = false
-		c.writer.assist()
+		c.writer.writeInline()
 	}
 	return err
 }
 
-func (c *connection) handleFrame(frame wire.Frame) error {
+func (c *Connection) handleFrame(frame wire.Frame) error {
 	switch {
 	case frame.Type == wire.FrameHeartbeat && frame.Channel == 0:
 		return nil
@@ -66,7 +68,8 @@ func (c *connection) handleFrame(frame wire.Frame) error {
 		return err
 	}
 	e := *asException(err)
-	if e.method = wire.IDBasicPublish; frame.Type == wire.FrameMethod {
+	e.method = wire.IDBasicPublish
+	if frame.Type == wire.FrameMethod {
 		e.method = wire.PeekMethod(frame.Payload)
 	}
 	if e.code.closesConnection() {
@@ -74,15 +77,13 @@ func (c *connection) handleFrame(frame wire.Frame) error {
 	}
 	// What was published before the mistake stays, and is confirmed.
 	err = c.settlePublishes()
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	ch.discardUnfinished()
-	ch.fail(&e)
+	ch.whilePaused(func() { ch.closeWith(&e) })
 	c.answered = true
 	return err
 }
 
-func (c *connection) handleConnectionFrame(frame wire.Frame) error {
+func (c *Connection) handleConnectionFrame(frame wire.Frame) error {
 	if frame.Type != wire.FrameMethod {
 		return unexpectedFrame.errorf("content on channel 0")
 	}
@@ -103,16 +104,15 @@ func (c *connection) handleConnectionFrame(frame wire.Frame) error {
 }
 
 // answer queues a method that belongs to no open channel.
-func (c *connection) answer(channel uint16, method wire.Method) error {
-	c.mu.Lock()
-	c.output.append(channel, method)
-	c.mu.Unlock()
+func (c *Connection) answer(channel uint16, method wire.Method) error {
+	c.send(channel, method)
 	return c.awaitRoom()
 }
 
 // awaitRoom stops reading from a client that does not read what it is sent.
-func (c *connection) awaitRoom() error {
-	for c.answered = true; ; {
+func (c *Connection) awaitRoom() error {
+	c.answered = true
+	for {
 		c.mu.Lock()
 		full := c.output.full()
 		c.mu.Unlock()
@@ -121,7 +121,8 @@ func (c *connection) awaitRoom() error {
 		}
 		c.clientsTurn.Store(true)
 		err := c.awaitDrained()
-		if c.clientsTurn.Store(false); err != nil {
+		c.clientsTurn.Store(false)
+		if err != nil {
 			return err
 		}
 	}
@@ -129,19 +130,26 @@ func (c *connection) awaitRoom() error {
 
 // awaitDrained waits for the writer to take the output. Heartbeats go unread
 // meanwhile, so the client must show that it is alive by taking some bytes.
-func (c *connection) awaitDrained() error {
+func (c *Connection) awaitDrained() error {
 	limit := missedHeartbeats * c.terms.heartbeat
-	for sent := int64(-1); sent != c.sent.Load(); {
-		sent = c.sent.Load()
-		if timedOut, err := c.await(c.writer.drained, limit); !timedOut {
+	silence := transport.Silence{Limit: limit}
+	for {
+		sent, now := c.socket.Sent(), time.Now()
+		timedOut, err := c.await(c.writer.drained, silence.Next(now, longestWait).Sub(now))
+		if !timedOut {
 			return err
 		}
+		silent := silence.TimedOut(time.Now())
+		if c.socket.Sent() != sent {
+			silence = transport.Silence{Limit: limit}
+		} else if silent {
+			return brokenError{fmt.Errorf("missed heartbeats: nothing was read for %v", limit)}
+		}
 	}
-	return brokenError{fmt.Errorf("missed heartbeats: nothing was read for %v", limit)}
 }
 
 // await waits for an event, the end of the connection, or the limit unless that is 0.
-func (c *connection) await(event <-chan struct{}, limit time.Duration) (timedOut bool, _ error) {
+func (c *Connection) await(event <-chan struct{}, limit time.Duration) (timedOut bool, _ error) {
 	if err := c.flush(); err != nil {
 		return false, err
 	}
@@ -160,8 +168,8 @@ func (c *connection) await(event <-chan struct{}, limit time.Duration) (timedOut
 }
 
 // awaitWritable holds a publisher back while the disk is low or damaged.
-func (c *connection) awaitWritable() error {
-	store, changed := c.server.store, make(chan struct{}, 1)
+func (c *Connection) awaitWritable() error {
+	store, changed := c.store, make(chan struct{}, 1)
 	defer store.WatchHealth(func() { signal(changed) })()
 	health := store.Health()
 	if health.Writable() {
@@ -182,10 +190,11 @@ func (c *connection) awaitWritable() error {
 	return nil
 }
 
-func (c *connection) setBlocked(blocked bool, notice wire.Method) {
+func (c *Connection) setBlocked(blocked bool, notice wire.Method) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.blocked = blocked; c.terms.hearsBlocked {
+	c.blocked = blocked
+	if c.terms.hearsBlocked {
 		c.output.append(0, notice)
 		c.answered = true
 	}

@@ -1,24 +1,25 @@
-package amqp
+package connection
 
 import (
 	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/stream"
 )
 
-const (
-	maxTransactionBytes = 64 << 20
-	// heldMessageBytes is what holding a message costs beyond its bytes.
-	heldMessageBytes = 160
-)
+// heldMessageBytes is what holding a message costs beyond its bytes.
+const heldMessageBytes = 160
 
 // transaction is what a channel has done since its last commit or rollback.
 type transaction struct {
+	// These change under the connection's lock.
 	messages  []broker.Message
 	mandatory []bool
 	// reserved is what the messages have of the memory budget.
-	reserved    int64
+	reserved int64
+
+	// settlements are guarded by Connection.consumers.
 	settlements []settlement
 }
 
@@ -35,7 +36,7 @@ func (ch *channel) selectTransactions() error {
 	}
 	return ch.replyAfter(func() {
 		if ch.transaction == nil {
-			ch.transaction = &transaction{}
+			ch.connection.locked(func() { ch.transaction = &transaction{} })
 		}
 	}, false, &wire.TxSelectOk{})
 }
@@ -48,8 +49,10 @@ func (ch *channel) hold(message broker.Message) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.messages, t.mandatory, t.reserved = append(t.messages, message), append(t.mandatory, content.mandatory), t.reserved+content.reserved
-	c.account.keepForCommit(content.reserved)
+	t.messages = append(t.messages, message)
+	t.mandatory = append(t.mandatory, content.mandatory)
+	t.reserved += content.reserved
+	c.account.KeepForCommit(content.reserved)
 	content.envelope, content.reserved = nil, 0
 	return nil
 }
@@ -64,30 +67,37 @@ func (ch *channel) commitTransaction() error {
 			return err
 		}
 	}
+	return c.consumers.answerFirst(ch.finishTransaction)
+}
+
+// finishTransaction answers once the transaction is on disk.
+func (ch *channel) finishTransaction() error {
+	c, t := ch.connection, ch.transaction
 	var fates []broker.Fate
+	var ticket stream.Ticket
 	var err error
-	var durable func()
-	// The lock keeps the writer from closing the channel, and giving back what is being acked.
-	open := ch.whileOpen(func() { fates, durable, err = ch.writeTransaction() })
+	// The pause keeps the writer from closing the channel, and giving back what is being acked.
+	open := ch.whilePaused(func() { fates, ticket, err = ch.writeTransaction() })
 	if !open || err != nil {
 		return err
 	}
-	durable()
+	c.store.Wait(ticket)
 	if slices.Contains(fates, broker.Refused) {
 		return preconditionFailed.errorf("partial tx completion: a queue was full, and rejected a message")
 	}
-	return ch.replyAfter(func() {
+	ch.whileOpen(func() {
 		for index, fate := range fates {
 			if fate == broker.Unroutable && t.mandatory[index] {
 				ch.appendReturn(&t.messages[index])
 			}
 		}
 		ch.discardMessages()
-	}, false, &wire.TxCommitOk{})
+	})
+	return ch.reply(false, &wire.TxCommitOk{})
 }
 
-// writeTransaction writes the publishes and the acks in one batch. Durable waits for its fsync.
-func (ch *channel) writeTransaction() (fates []broker.Fate, durable func(), err error) {
+// writeTransaction writes the publishes and the acks in one batch.
+func (ch *channel) writeTransaction() ([]broker.Fate, stream.Ticket, error) {
 	c, t := ch.connection, ch.transaction
 	fates, ticket, err := c.session.Transact(t.messages, func(acks *broker.Acks) {
 		for _, s := range t.settlements {
@@ -97,14 +107,14 @@ func (ch *channel) writeTransaction() (fates []broker.Fate, durable func(), err 
 		}
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, 0, err
 	}
 	for _, s := range t.settlements {
 		ch.settleSpan(s.span, s.outcome)
 	}
 	t.settlements = nil
-	ch.ledger.unpin()
-	return fates, func() { c.server.store.Wait(ticket) }, nil
+	ch.unacked.unpin()
+	return fates, ticket, nil
 }
 
 func (ch *channel) rollBackTransaction() error {
@@ -112,22 +122,23 @@ func (ch *channel) rollBackTransaction() error {
 		return errNotTransactional
 	}
 	return ch.replyAfter(func() {
-		ch.discardMessages()
+		ch.connection.locked(ch.discardMessages)
 		ch.restoreSettlements()
 	}, false, &wire.TxRollbackOk{})
 }
 
+// discardMessages drops what the transaction published. The caller holds the connection's lock.
 func (ch *channel) discardMessages() {
 	t := ch.transaction
-	ch.connection.account.giveUncommitted(t.reserved)
+	ch.connection.account.GiveUncommitted(t.reserved)
 	t.messages, t.mandatory, t.reserved = nil, nil, 0
 }
 
 // restoreSettlements makes what the transaction settled unacked again.
 func (ch *channel) restoreSettlements() {
 	for _, s := range ch.transaction.settlements {
-		ch.ledger.restore(s.span)
+		ch.unacked.restore(s.span)
 	}
 	ch.transaction.settlements = nil
-	ch.ledger.unpin()
+	ch.unacked.unpin()
 }

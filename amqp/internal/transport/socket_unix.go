@@ -1,15 +1,15 @@
 //go:build unix
 
-package amqp
+package transport
 
 import (
 	"net"
 	"syscall"
 )
 
-// impatientWriter returns a function that writes what a plain TCP socket takes
+// nonblockingWriter returns a function that writes what a plain TCP socket takes
 // at once, or nil for any other socket. Errors are left for an ordinary write to meet.
-func impatientWriter(socket net.Conn) func([]byte) int {
+func nonblockingWriter(socket net.Conn) func([]byte) int {
 	plain, ok := socket.(*net.TCPConn)
 	if !ok {
 		return nil

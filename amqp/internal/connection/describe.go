@@ -1,22 +1,20 @@
-package amqp
+package connection
 
 import (
 	"cmp"
-	"crypto/tls"
 	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
 )
 
 // Describe implements broker.Peer.
-func (c *connection) Describe() broker.ConnectionInfo {
-	_, encrypted := c.socket.(*tls.Conn)
+func (c *Connection) Describe() broker.ConnectionInfo {
 	t := &c.terms
 	info := broker.ConnectionInfo{
-		Name: c.name(), LocalAddress: c.socket.LocalAddr().String(), RemoteAddress: c.socket.RemoteAddr().String(),
-		Mechanism: t.mechanism, TLS: encrypted, ConnectedAt: t.connectedAt, ClientProperties: t.clientProperties.Table(),
+		Name: c.socket.Name(), LocalAddress: c.socket.LocalAddr().String(), RemoteAddress: c.socket.RemoteAddr().String(),
+		Mechanism: t.mechanism, TLS: t.tls != nil, ConnectedAt: t.connectedAt, ClientProperties: t.clientProperties.Table(),
 		ChannelMax: int(t.channelMax), FrameMax: t.frameMax, Heartbeat: int(t.heartbeat.Seconds()),
-		BytesReceived: c.received.Load(), BytesSent: c.sent.Load(),
+		BytesReceived: c.socket.Received(), BytesSent: c.socket.Sent(),
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -31,12 +29,13 @@ func (c *connection) Describe() broker.ConnectionInfo {
 func (ch *channel) describe() broker.ChannelInfo {
 	info := broker.ChannelInfo{
 		Number: int(ch.number), Prefetch: int(ch.window.Prefetch.Load()), GlobalPrefetch: int(ch.window.Limit.Load()),
-		Consumers: len(ch.subscriptions), Unacked: ch.ledger.count,
+		Consumers: int(ch.consumerCount.Load()), Unacked: ch.unacked.shown.Load(),
+		Confirm: ch.confirms != nil, Transactional: ch.transaction != nil,
 	}
-	if info.Confirm = ch.confirms != nil; info.Confirm && len(ch.confirms.committed) > 0 {
+	if info.Confirm && len(ch.confirms.committed) > 0 {
 		info.Unconfirmed = int64(ch.confirms.committed[len(ch.confirms.committed)-1].tag - ch.confirms.sent)
 	}
-	if info.Transactional = ch.transaction != nil; info.Transactional {
+	if info.Transactional {
 		info.Uncommitted = int64(len(ch.transaction.messages))
 	}
 	return info

@@ -1,7 +1,8 @@
-package amqp
+package connection
 
 import (
 	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
 )
@@ -32,7 +33,7 @@ func (ch *channel) handlePublish(payload []byte) error {
 	if publish.Immediate {
 		return notImplemented.errorf("immediate=true: use a TTL of 0 instead")
 	}
-	if c := ch.connection; !c.server.store.Health().Writable() {
+	if c := ch.connection; !c.store.Health().Writable() {
 		if err := c.awaitWritable(); err != nil {
 			return err
 		}
@@ -45,7 +46,7 @@ func (ch *channel) handlePublish(payload []byte) error {
 func (ch *channel) handleContentHeader(payload []byte) error {
 	c, content := ch.connection, &ch.content
 	size, properties, err := wire.ParseContentHeader(payload)
-	switch limit := c.server.options.MaxMessageBytes; {
+	switch limit := c.options.MaxMessageBytes; {
 	case err != nil:
 		return err
 	case size > uint64(limit):
@@ -78,14 +79,15 @@ func (ch *channel) reserve() error {
 		return nil
 	}
 	bytes := int64(len(content.envelope) + content.size + heldMessageBytes)
-	if t := ch.transaction; t != nil && t.reserved+bytes > maxTransactionBytes+heldMessageBytes {
-		return preconditionFailed.errorf("the transaction would hold over %d MiB: commit sooner", maxTransactionBytes>>20)
+	if t := ch.transaction; t != nil && t.reserved+bytes > memory.MaxTransactionBytes+heldMessageBytes {
+		return preconditionFailed.errorf("the transaction would hold over %d MiB: commit sooner", memory.MaxTransactionBytes>>20)
 	}
-	if !c.account.tryTake(bytes) {
+	taken := c.account.TryTake(bytes)
+	if !taken {
 		if err := c.flush(); err != nil {
 			return err
 		}
-		if err := c.account.take(c.alive, bytes); err != nil {
+		if err := c.account.Take(c.alive, bytes); err != nil {
 			return err
 		}
 	}
@@ -106,7 +108,8 @@ func (ch *channel) handleContentBody(payload []byte) error {
 		}
 		content.body = make([]byte, 0, content.size)
 	}
-	if content.body = append(content.body, payload...); len(content.body) < content.size {
+	content.body = append(content.body, payload...)
+	if len(content.body) < content.size {
 		return nil
 	}
 	return ch.publish(content.body)
@@ -135,7 +138,7 @@ func (ch *channel) publish(body []byte) error {
 		if len(body) > stream.LargeBody { // which the batch has not copied
 			_, err = c.commit()
 		}
-		c.account.give(content.reserved)
+		c.account.Give(content.reserved)
 		content.reserved, content.envelope = 0, nil
 	}
 	if returned && err == nil {
@@ -144,10 +147,11 @@ func (ch *channel) publish(body []byte) error {
 	return err
 }
 
+// appendReturn sends a message back. The caller holds the connection's lock.
 func (ch *channel) appendReturn(m *broker.Message) {
 	c := ch.connection
 	if bytes := len(m.Envelope) + len(m.Body); bytes > modestWriteBytes || c.output.full() {
-		c.output.bytes = c.countUnsent(c.output.bytes, bytes+deliveryOverheadBytes)
+		c.countUnsent(&c.output, bytes+deliveryOverheadBytes)
 	}
 	c.output.append(ch.number, &wire.BasicReturn{
 		Code: uint16(noRoute), Text: replyNames[noRoute], Exchange: string(m.Envelope.Exchange()), RoutingKey: string(m.Envelope.RoutingKey()),
@@ -157,7 +161,7 @@ func (ch *channel) appendReturn(m *broker.Message) {
 }
 
 // commit writes the publishes so far. Their confirms follow the fsync.
-func (c *connection) commit() (stream.Ticket, error) {
+func (c *Connection) commit() (stream.Ticket, error) {
 	ticket, err := c.publisher.Commit()
 	if err != nil {
 		c.abandonConfirms()
@@ -170,11 +174,11 @@ func (c *connection) commit() (stream.Ticket, error) {
 }
 
 // settlePublishes returns once the publishes so far are on disk, and their confirms are queued.
-func (c *connection) settlePublishes() error {
+func (c *Connection) settlePublishes() error {
 	ticket, err := c.commit()
-	if store := c.server.store; !store.Synced(ticket) {
+	if !c.store.Synced(ticket) {
 		c.writer.wake() // for the answers so far
-		store.Wait(ticket)
+		c.store.Wait(ticket)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

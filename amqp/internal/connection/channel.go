@@ -1,4 +1,4 @@
-package amqp
+package connection
 
 import (
 	"log/slog"
@@ -8,11 +8,15 @@ import (
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
+// channelBytes is what a channel costs, with the small envelope that it keeps.
+const channelBytes = 512 + freeEnvelopeBytes
+
 // channel is one channel of a connection.
 type channel struct {
-	connection *connection
+	connection *Connection
 	number     uint16
-	// closing is set, under the connection's lock, once the server has sent channel.close.
+	// closing is set once the server has sent channel.close, or the channel has ended.
+	// That takes both the connection's lock and a pause of deliveries, so either keeps it as it is.
 	closing atomic.Bool
 	window  broker.Window
 
@@ -24,16 +28,20 @@ type channel struct {
 	replies      *subscription
 	replyAddress string
 
-	// These change only under the connection's lock, and only the reader changes the first three.
-	confirms      *confirms
-	transaction   *transaction
+	// The reader sets these under the connection's lock. Setting transaction takes a pause of deliveries too.
+	confirms    *confirms
+	transaction *transaction
+
+	// These are guarded by Connection.consumers.
 	subscriptions map[string]*subscription
-	ledger        ledger
+	unacked       unacked
 	// deliveryTag is the last one given out.
 	deliveryTag uint64
+	// consumerCount is the number of subscriptions, for any goroutine to read.
+	consumerCount atomic.Int64
 }
 
-func (c *connection) openChannel(frame wire.Frame) error {
+func (c *Connection) openChannel(frame wire.Frame) error {
 	if frame.Type != wire.FrameMethod {
 		return unexpectedFrame.errorf("content on channel %d, which is not open", frame.Channel)
 	}
@@ -50,15 +58,13 @@ func (c *connection) openChannel(frame wire.Frame) error {
 	if frame.Channel > c.terms.channelMax {
 		return notAllowed.errorf("channel %d is above the negotiated channel_max (%d)", frame.Channel, c.terms.channelMax)
 	}
-	c.mu.Lock()
-	admitted := c.footprint.take(channelBytes)
-	if admitted {
-		c.channels[frame.Channel] = &channel{connection: c, number: frame.Channel, ledger: ledger{footprint: &c.footprint}}
-	}
-	c.mu.Unlock()
+	var admitted bool
+	c.consumers.locked(func() { admitted = c.account.State.Take(channelBytes) })
 	if !admitted {
-		return errFootprint(resourceError, "open fewer channels")
+		return errStateLimit(resourceError, "open fewer channels")
 	}
+	ch := &channel{connection: c, number: frame.Channel, unacked: unacked{state: &c.account.State}}
+	c.locked(func() { c.channels[ch.number] = ch })
 	return c.answer(frame.Channel, &wire.ChannelOpenOk{})
 }
 
@@ -132,7 +138,7 @@ func (ch *channel) handleMethod(method wire.Method) error {
 	case *wire.QueuePurge:
 		return ch.purgeQueue(m)
 	case *wire.QueueDelete:
-		return ch.deleteQueue(m)
+		return ch.connection.consumers.answerFirst(func() error { return ch.deleteQueue(m) })
 	case *wire.BasicQos:
 		return ch.setPrefetch(m)
 	case *wire.BasicConsume:
@@ -157,51 +163,66 @@ func (ch *channel) handleMethod(method wire.Method) error {
 	return commandInvalid.errorf("a client may not send %v on a channel", method.ID())
 }
 
-// reply answers a method, unless the client said not to.
+// reply answers a method, unless the client said not to, or the writer has just closed the channel.
 func (ch *channel) reply(noWait bool, method wire.Method) error {
-	return ch.replyAfter(func() {}, noWait, method)
+	if !noWait {
+		ch.whileOpen(func() { ch.connection.output.append(ch.number, method) })
+	}
+	return ch.connection.awaitRoom()
 }
 
-// replyAfter makes a change under the connection's lock, and answers before any
+// replyAfter makes a change while deliveries are paused, and answers before any
 // delivery that it causes. It does neither if the writer has just closed the channel.
 func (ch *channel) replyAfter(change func(), noWait bool, method wire.Method) error {
-	ch.whileOpen(func() {
-		if change(); !noWait {
-			ch.connection.output.append(ch.number, method)
+	ch.whilePaused(func() {
+		change()
+		if !noWait {
+			ch.connection.send(ch.number, method)
 		}
 	})
 	return ch.connection.awaitRoom()
 }
 
-// whileOpen does work under the connection's lock, and reports whether the channel was open for it.
-func (ch *channel) whileOpen(work func()) (open bool) {
+// whileOpen does work under the connection's lock, unless the channel is closing.
+func (ch *channel) whileOpen(work func()) {
 	ch.connection.mu.Lock()
 	defer ch.connection.mu.Unlock()
-	if open = !ch.closing.Load(); open {
+	if !ch.closing.Load() {
 		work()
 	}
+}
+
+// whilePaused does work while deliveries are paused, and reports whether the channel was open for it.
+func (ch *channel) whilePaused(work func()) (open bool) {
+	ch.connection.consumers.whilePaused(func() {
+		open = !ch.closing.Load()
+		if open {
+			work()
+		}
+	})
 	return open
 }
 
-// close answers the client's channel.close.
+// close answers the client's channel.close, before other channels get what this one held.
 func (ch *channel) close() error {
-	ch.forget()
-	return ch.connection.answer(ch.number, &wire.ChannelCloseOk{})
-}
-
-func (ch *channel) forget() {
 	c := ch.connection
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	ch.release(false)
+	c.consumers.whilePaused(func() {
+		ch.release(false)
+		c.send(ch.number, &wire.ChannelCloseOk{})
+	})
+	return c.awaitRoom()
 }
 
-// release is the end of the channel. The reader calls it, under the connection's lock.
+// release is the end of the channel. The reader calls it, while deliveries are paused.
 func (ch *channel) release(crashed bool) {
-	delete(ch.connection.channels, ch.number)
-	ch.connection.footprint.give(channelBytes)
+	c := ch.connection
+	c.locked(func() {
+		ch.closing.Store(true)
+		delete(c.channels, ch.number)
+	})
+	c.account.State.Give(channelBytes)
 	ch.discardUnfinished()
-	ch.shut(crashed)
+	ch.endConsumers(crashed)
 }
 
 // handleWhileClosing drops all that the client sent before it heard of the close.
@@ -213,34 +234,32 @@ func (ch *channel) handleWhileClosing(frame wire.Frame) error {
 	case *wire.ChannelClose:
 		return ch.connection.answer(ch.number, &wire.ChannelCloseOk{})
 	case *wire.ChannelCloseOk:
-		ch.forget()
+		ch.connection.consumers.whilePaused(func() { ch.release(false) })
 	case *wire.ChannelOpen:
 		return &exception{channelError, "second 'channel.open' seen: answer the channel's close first", method.ID()}
 	}
 	return nil
 }
 
-// fail closes the channel with an exception. The caller holds the connection's lock.
-func (ch *channel) fail(e *exception) {
-	if ch.closing.Load() {
-		return
-	}
+// closeWith closes an open channel with an exception. Deliveries are paused.
+func (ch *channel) closeWith(e *exception) {
 	c := ch.connection
 	c.log(slog.LevelInfo, "closing a channel", e)
-	ch.shut(false)
-	c.output.append(ch.number, &wire.ChannelClose{Code: uint16(e.code), Text: e.text(), Cause: e.method})
+	ch.endConsumers(false)
+	c.locked(func() {
+		ch.closing.Store(true)
+		c.output.append(ch.number, &wire.ChannelClose{Code: uint16(e.code), Text: e.text(), Cause: e.method})
+	})
 }
 
-// shut ends the channel's consumers, and gives back what they hold. The caller
-// holds the connection's lock.
-func (ch *channel) shut(crashed bool) {
-	ch.closing.Store(true)
+// endConsumers cancels the channel's consumers, and gives back what they hold. Deliveries are paused.
+func (ch *channel) endConsumers(crashed bool) {
 	ch.cancelAll()
 	if ch.transaction != nil {
 		ch.restoreSettlements()
 	}
 	blamed := map[*subscription]bool{}
-	ch.ledger.takeAll(func(s span) {
+	ch.unacked.takeAll(func(s span) {
 		if crashed && !blamed[s.holder] {
 			blamed[s.holder] = true
 			s.holder.consumer.Settle(s.receipt, 1, broker.Crashed)
@@ -254,9 +273,9 @@ func (ch *channel) shut(crashed bool) {
 
 // discardUnfinished drops a half-sent message and a transaction's messages. Only the reader calls it.
 func (ch *channel) discardUnfinished() {
-	ch.connection.account.give(ch.content.reserved)
+	ch.connection.account.Give(ch.content.reserved)
 	ch.content = content{}
 	if ch.transaction != nil {
-		ch.discardMessages()
+		ch.connection.locked(ch.discardMessages)
 	}
 }

@@ -1,10 +1,11 @@
-package amqp
+package connection
 
 import (
 	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -72,14 +73,26 @@ func (e *exception) text() string {
 	return text
 }
 
+func (e *exception) connectionClose() *wire.ConnectionClose {
+	return &wire.ConnectionClose{Code: uint16(e.code), Text: e.text(), Cause: e.method}
+}
+
+// errStateLimit says why something is refused, and what would help.
+func errStateLimit(code replyCode, advice string) error {
+	return code.errorf("channels, consumers and unacked deliveries have used up their memory (--memory-limit): %s", advice)
+}
+
 // asException is the one place where errors get their reply codes.
 func asException(err error) *exception {
 	if known, ok := errors.AsType[*exception](err); ok {
 		return known
 	}
 	code, refused := refusalCodes[refusal.KindOf(err)]
+	_, stalled := errors.AsType[*memory.StallError](err)
 	switch {
 	case refused:
+	case stalled:
+		code = resourceError
 	case errors.Is(err, wire.ErrFrame):
 		code = frameError
 	case errors.Is(err, wire.ErrNesting):

@@ -1,11 +1,12 @@
-package amqp
+package connection
 
 import (
 	"cmp"
 	"crypto/rand"
+	"slices"
 
-	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
@@ -25,7 +26,8 @@ func (ch *channel) setPrefetch(m *wire.BasicQos) error {
 		} else {
 			ch.window.Prefetch.Store(int64(m.PrefetchCount))
 		}
-		if ch.window.Limit.Swap(shared) != shared || ch.connection.terms.adjustsPrefetch {
+		previous := ch.window.Limit.Swap(shared)
+		if previous != shared || ch.connection.terms.adjustsPrefetch {
 			ch.scheduleAll()
 		}
 	}, false, &wire.BasicQosOk{})
@@ -47,17 +49,19 @@ func (ch *channel) consume(m *wire.BasicConsume) error {
 	if err != nil {
 		return err
 	}
-	defer c.locked(s.releaseIfUnused) // which it is if it is refused
+	defer c.consumers.locked(s.releaseIfUnused) // which it is if it is refused
 	if err := ch.attach(s); err != nil {
 		return err
 	}
-	started := ch.whileOpen(func() {
+	started := ch.whilePaused(func() {
 		if ch.subscriptions == nil {
 			ch.subscriptions = map[string]*subscription{}
 		}
 		ch.subscriptions[s.options.Tag], s.active = s, true
-		if c.consumers++; !m.NoWait {
-			c.output.append(ch.number, &wire.BasicConsumeOk{ConsumerTag: s.options.Tag})
+		ch.consumerCount.Add(1)
+		c.consumers.count++
+		if !m.NoWait {
+			c.send(ch.number, &wire.BasicConsumeOk{ConsumerTag: s.options.Tag})
 		}
 		c.writer.schedule(s)
 	})
@@ -68,17 +72,18 @@ func (ch *channel) consume(m *wire.BasicConsume) error {
 }
 
 func (ch *channel) makeRoomFor(s *subscription) error {
-	c, tag, bytes := ch.connection, s.options.Tag, consumerBytes+argument.Footprint(s.options.Arguments)
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c, tag, bytes := ch.connection, s.options.Tag, memory.ConsumerCost(s.options.Arguments)
+	c.consumers.lock()
+	defer c.consumers.unlock()
 	if ch.subscriptions[tag] != nil {
 		return notAllowed.errorf("attempt to reuse consumer tag '%s'", tag)
 	}
-	if c.consumers >= maxConsumers {
+	if c.consumers.count >= maxConsumers {
 		return notAllowed.errorf("this connection has reached its limit of %d consumers", maxConsumers)
 	}
-	if !c.footprint.take(bytes) {
-		return errFootprint(preconditionFailed, "use fewer consumers, or smaller arguments")
+	taken := c.account.State.Take(bytes)
+	if !taken {
+		return errStateLimit(preconditionFailed, "use fewer consumers, or smaller arguments")
 	}
 	s.bytes = bytes
 	return nil
@@ -93,7 +98,8 @@ func (ch *channel) attach(s *subscription) (err error) {
 	if ch.replies != nil {
 		return preconditionFailed.errorf("reply consumer already set")
 	}
-	if s.consumer, ch.replyAddress, err = session.ConsumeReplies(&s.options); err == nil {
+	s.consumer, ch.replyAddress, err = session.ConsumeReplies(&s.options)
+	if err == nil {
 		ch.replies = s
 	}
 	return err
@@ -102,7 +108,8 @@ func (ch *channel) attach(s *subscription) (err error) {
 func (ch *channel) cancel(m *wire.BasicCancel) error {
 	return ch.replyAfter(func() {
 		if s := ch.subscriptions[m.ConsumerTag]; s != nil {
-			if s.cancel(); s == ch.replies {
+			s.cancel()
+			if s == ch.replies {
 				ch.replies = nil
 			}
 		}
@@ -123,29 +130,41 @@ func (ch *channel) get(m *wire.BasicGet) error {
 		return ch.reply(false, &wire.BasicGetEmpty{})
 	}
 	s := &subscription{channel: ch, consumer: consumer, options: broker.ConsumerOptions{Queue: name, NoAck: m.NoAck}}
-	ch.whileOpen(func() {
-		start := len(c.output.bytes)
-		_, err = consumer.Deliver(func(d *broker.Delivery) bool {
-			envelope := wire.Envelope(d.Head)
-			c.output.append(ch.number, &wire.BasicGetOk{
-				DeliveryTag: ch.deliveryTag + 1, Redelivered: d.Redelivered, Messages: count32(remaining),
-				Exchange: string(envelope.Exchange()), RoutingKey: string(envelope.RoutingKey()),
-			})
-			return s.appendContent(start, d)
-		})
-		if s.runs > 0 {
-			s.bytes = consumerBytes
-			c.footprint.add(s.bytes)
-		}
-		if err = cmp.Or(err, s.failure()); err == nil && len(c.output.bytes) == start { // the queue was deleted just now
-			c.output.append(ch.number, &wire.BasicGetEmpty{})
+	c.consumers.whilePaused(func() {
+		defer consumer.Cancel()
+		if !ch.closing.Load() {
+			err = s.answerGet(remaining)
 		}
 	})
-	c.locked(consumer.Cancel)
 	if err != nil {
 		return err
 	}
 	return c.awaitRoom()
+}
+
+// answerGet sends the one message that the subscription has. Deliveries are paused.
+func (s *subscription) answerGet(remaining int64) error {
+	ch, c := s.channel, s.channel.connection
+	var out output
+	defer c.locked(func() { c.output.takeFrom(&out) })
+	_, err := s.consumer.Deliver(func(d *broker.Delivery) bool {
+		envelope := wire.Envelope(d.Head)
+		out.bytes = slices.Grow(out.bytes, len(d.Head)+len(d.Body)+deliveryOverheadBytes)
+		out.append(ch.number, &wire.BasicGetOk{
+			DeliveryTag: ch.deliveryTag + 1, Redelivered: d.Redelivered, Messages: count32(remaining),
+			Exchange: string(envelope.Exchange()), RoutingKey: string(envelope.RoutingKey()),
+		})
+		return s.appendContent(&out, 0, d)
+	})
+	if s.blocks > 0 {
+		s.bytes = memory.ConsumerCost(nil)
+		c.account.State.Add(s.bytes)
+	}
+	err = cmp.Or(err, s.endTurn())
+	if err == nil && len(out.bytes) == 0 { // the queue was deleted just now
+		out.append(ch.number, &wire.BasicGetEmpty{})
+	}
+	return err
 }
 
 func nackOutcome(requeue bool) broker.Outcome {
@@ -158,9 +177,6 @@ func nackOutcome(requeue bool) broker.Outcome {
 // settle handles an ack, a nack or a reject.
 func (ch *channel) settle(tag uint64, multiple bool, outcome broker.Outcome) error {
 	c, t := ch.connection, ch.transaction
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	ch.ledger.pinned = t != nil
 	each := func(s span) {
 		if t != nil {
 			t.settlements = append(t.settlements, settlement{s, outcome})
@@ -168,9 +184,21 @@ func (ch *channel) settle(tag uint64, multiple bool, outcome broker.Outcome) err
 			ch.settleSpan(s, outcome)
 		}
 	}
-	if tag == 0 && multiple {
-		ch.ledger.takeAll(each)
-	} else if !ch.ledger.take(tag, multiple, each) {
+	known := true
+	take := func() {
+		ch.unacked.pinned = t != nil
+		if tag == 0 && multiple {
+			ch.unacked.takeAll(each)
+		} else {
+			known = ch.unacked.take(tag, multiple, each)
+		}
+	}
+	if outcome == broker.Acked {
+		c.consumers.locked(take)
+	} else {
+		c.consumers.whilePaused(take)
+	}
+	if !known {
 		return preconditionFailed.errorf("unknown delivery tag %d", tag)
 	}
 	return nil
@@ -199,6 +227,6 @@ func (ch *channel) recover(requeue, noWait bool) error {
 		return notImplemented.errorf("requeue=false: recover with requeue=true")
 	}
 	return ch.replyAfter(func() {
-		ch.ledger.takeAll(func(s span) { ch.settleSpan(s, broker.Released) })
+		ch.unacked.takeAll(func(s span) { ch.settleSpan(s, broker.Released) })
 	}, noWait, &wire.BasicRecoverOk{})
 }

@@ -1,28 +1,30 @@
-package amqp
+package connection
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"time"
 
+	"github.com/runnel/runnel/amqp/internal/transport"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
 const (
 	// idleTime is how long a connection keeps its buffers while no more than heartbeats arrive.
 	idleTime = time.Second
+	// longestWait is that of one read, on a connection with no heartbeats.
+	longestWait = time.Hour
 	// missedHeartbeats is how many intervals of silence end a connection.
 	missedHeartbeats = 2
 )
 
 // input reads a connection's socket, and watches it for silence.
 type input struct {
-	connection *connection
+	connection *Connection
 	frames     *wire.Reader
-	// hasShare is set while the connection counts against the quota for fast reading.
+	// hasShare is set while the connection has one of the budget's read shares.
 	hasShare bool
 	// busyAt is when a frame last caused work. It is zero once the buffers for that have been given up.
 	busyAt time.Time
@@ -30,23 +32,16 @@ type input struct {
 	deadline time.Time
 }
 
-func (in *input) init(c *connection) {
-	in.connection, in.frames = c, wire.NewReader(in)
+func (in *input) init(c *Connection) {
+	in.connection, in.frames = c, wire.NewReader(c.socket)
 	in.frames.FrameMax = handshakeFrameMax
 	in.frames.MayBorrow = func() bool {
-		if in.hasShare = c.publisher != nil && c.server.memory.reading.take(); in.hasShare {
+		in.hasShare = c.publisher != nil && c.options.Memory.TakeReadShare()
+		if in.hasShare {
 			c.publisher.SetFrugal(false)
 		}
 		return in.hasShare
 	}
-}
-
-// Read counts what is received.
-func (in *input) Read(buffer []byte) (int, error) {
-	count, err := in.connection.socket.Read(buffer)
-	in.connection.received.Add(int64(count))
-	in.connection.server.relief.moved(count)
-	return count, err
 }
 
 // fill waits for more bytes. Busy says that the last ones caused work.
@@ -54,22 +49,21 @@ func (in *input) fill(busy bool) error {
 	c := in.connection
 	c.clientsTurn.Store(true)
 	defer c.clientsTurn.Store(false)
-	start := time.Now()
+	now := time.Now()
 	if busy || in.busyAt.IsZero() && in.frames.Grown() {
-		in.busyAt = start
+		in.busyAt = now
 	}
-	for now := start; ; now = time.Now() {
-		if limit := missedHeartbeats * c.terms.heartbeat; limit > 0 && now.Sub(start) >= limit {
-			return brokenError{fmt.Errorf("missed heartbeats: nothing arrived for %v", limit)}
-		}
+	silence := transport.Silence{Limit: missedHeartbeats * c.terms.heartbeat}
+	for {
 		if !in.busyAt.IsZero() && now.Sub(in.busyAt) >= idleTime/2 {
 			in.release()
 		}
-		wait := cmp.Or(c.terms.heartbeat/2, time.Hour)
+		wait := longestWait
 		if !in.busyAt.IsZero() {
-			wait = min(wait, idleTime)
+			wait = idleTime
 		}
-		if wanted := now.Add(wait); !in.deadline.After(now) || in.deadline.After(wanted) {
+		wanted := silence.Next(now, wait)
+		if !in.deadline.After(now) || in.deadline.After(wanted) {
 			in.deadline = wanted
 			_ = c.socket.SetReadDeadline(wanted) // the read meets any failure
 		}
@@ -77,13 +71,20 @@ func (in *input) fill(busy bool) error {
 		if c.alive.Err() != nil {
 			return context.Cause(c.alive)
 		}
-		if err := in.frames.Fill(); err == nil {
+		err := in.frames.Fill()
+		if err == nil {
 			return nil
-		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return brokenError{err}
 		}
 		if in.busyAt.IsZero() && in.frames.Grown() { // the read grew the buffer, and then nothing came
 			in.busyAt = now
+		}
+		now = time.Now()
+		silent := silence.TimedOut(now)
+		if silent && c.alive.Err() == nil {
+			return brokenError{fmt.Errorf("missed heartbeats: nothing arrived for %v", silence.Limit)}
 		}
 	}
 }
@@ -91,11 +92,13 @@ func (in *input) fill(busy bool) error {
 // release gives up the large buffers. The publisher must have committed.
 func (in *input) release() {
 	c := in.connection
-	if in.frames.Shrink(); in.hasShare {
+	in.frames.Shrink()
+	if in.hasShare {
 		in.hasShare = false
-		c.server.memory.reading.give()
+		c.options.Memory.GiveReadShare()
 	}
-	if in.busyAt = (time.Time{}); c.publisher != nil {
+	in.busyAt = time.Time{}
+	if c.publisher != nil {
 		c.publisher.Shrink()
 		c.publisher.SetFrugal(true)
 	}

@@ -1,4 +1,4 @@
-package amqp
+package connection
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
@@ -14,10 +15,10 @@ import (
 // acks that a client sent before it died decide which message is blamed for that.
 const lastWordsTime = 250 * time.Millisecond
 
-// writer is a connection's second goroutine. It holds the connection's lock to
-// gather frames, and never while it writes them, so a stalled socket holds up nobody else.
+// writer is a connection's second goroutine. It holds no lock while it writes,
+// so a stalled socket holds up nobody else.
 type writer struct {
-	connection *connection
+	connection *Connection
 	// wake signals woken, and is kept so that handing it out does not allocate.
 	wake                  func()
 	woken, drained, ended chan struct{}
@@ -30,33 +31,43 @@ type writer struct {
 	// last is set under the connection's lock once the output ends with the last frame.
 	last bool
 
-	// writeNow never waits. It is nil if the socket cannot do that.
-	writeNow func([]byte) int
+	// tryWrite never waits. It is nil if the socket cannot do that.
+	tryWrite func([]byte) int
 
-	// duty guards the rest. The goroutine holds it except while it rests.
-	duty sync.Mutex
+	// working is set by the goroutine that may use the rest: the writer's except
+	// while it rests, and the reader's while it writes inline. A writer that finds
+	// it set leaves turnedAway set, and the reader wakes it when it has finished.
+	working, turnedAway atomic.Bool
+	// gathered is the output of the round that is under way.
+	gathered output
+	// paused is set if the last round found deliveries paused.
+	paused bool
 	// leftOver is what the reader gathered and could not send.
 	leftOver *output
 	// serving are the subscriptions of this round, and scanning those that need
-	// a turn at the broker's turnstile.
+	// one of the broker's turns for long scans.
 	serving, scanning []*subscription
 	// limit is where gathering stops.
 	limit    int
-	borrowed *writeBuffer
+	borrowed *memory.WriteBuffer
 	spare    []byte
 	wrote    bool
 }
 
-func (w *writer) init(c *connection) {
-	w.connection, w.writeNow = c, impatientWriter(c.socket)
-	w.duty.Lock()
+func (w *writer) init(c *Connection) {
+	w.connection = c
+	if c.socket.CanTryWrite() {
+		w.tryWrite = c.socket.TryWrite
+	}
+	w.working.Store(true)
 	w.woken, w.drained, w.ended = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
 	w.wake = func() { signal(w.woken) }
 }
 
 // schedule gives a subscription a place in the next round, and reports whether it had none.
 func (w *writer) schedule(s *subscription) bool {
-	if s.scheduled.Load() || s.scheduled.Swap(true) {
+	wasScheduled := s.scheduled.Load() || s.scheduled.Swap(true)
+	if wasScheduled {
 		return false
 	}
 	w.readyMu.Lock()
@@ -70,16 +81,19 @@ func (w *writer) finish(method wire.Method, deadline time.Time) {
 	c := w.connection
 	_ = c.socket.SetWriteDeadline(deadline)
 	c.mu.Lock()
-	if w.last = true; method != nil {
+	w.last = true
+	if method != nil {
 		c.output.append(0, method)
 	}
 	c.mu.Unlock()
 	w.wake()
 	<-w.ended
-	c.output.discard(&c.account)
+	c.output.discard(c.account)
+	w.gathered.discard(c.account)
 }
 
-func (w *writer) run() {
+// serve is the writer goroutine.
+func (w *writer) serve() {
 	c := w.connection
 	defer close(w.ended)
 	defer w.giveBack()
@@ -99,10 +113,10 @@ func (w *writer) run() {
 		}
 		if isBroken(err) {
 			w.awaitLastWords()
-			c.interrupt(err)
+			c.Interrupt(err)
 			return
 		}
-		c.interrupt(err)
+		c.Interrupt(err)
 		w.wake() // the failed round may have been the last
 	}
 }
@@ -111,7 +125,9 @@ func (w *writer) run() {
 func (w *writer) awaitLastWords() {
 	c, deadline := w.connection, time.After(lastWordsTime)
 	for {
-		c.locked(func() { c.output.discard(&c.account) })
+		var unsent output
+		c.locked(func() { unsent.takeFrom(&c.output) })
+		unsent.discard(c.account)
 		signal(w.drained)
 		select {
 		case <-w.woken:
@@ -127,11 +143,11 @@ func (w *writer) loop(heartbeats *time.Timer) error {
 	c := w.connection
 	for more := false; ; {
 		hasTurn := false
-		if len(w.scanning) > 0 {
+		if len(w.scanning) > 0 && !w.paused {
 			if more {
 				w.wake() // so as not to wait for the turn
 			}
-			hasTurn = c.server.broker.Scans.Enter(w.woken)
+			hasTurn = c.broker.Scans.Enter(w.woken)
 		} else if !more {
 			if err := w.rest(); err != nil {
 				return err
@@ -140,7 +156,8 @@ func (w *writer) loop(heartbeats *time.Timer) error {
 		var out output
 		var last bool
 		out, more, last = w.gather(hasTurn)
-		if w.heartbeatDue.Load() && w.heartbeatDue.Swap(false) {
+		if w.heartbeatDue.Load() {
+			w.heartbeatDue.Store(false)
 			if !w.wrote && len(out.bytes) == 0 {
 				out.bytes = wire.AppendFrame(out.bytes, wire.FrameHeartbeat, 0, nil)
 			}
@@ -159,38 +176,63 @@ func (w *writer) loop(heartbeats *time.Timer) error {
 func (w *writer) gather(hasTurn bool) (out output, more, last bool) {
 	c := w.connection
 	if hasTurn {
-		defer c.server.broker.Scans.Leave()
+		defer c.broker.Scans.Leave()
 	}
+	// The lock comes before the output is taken, so that an answer precedes the deliveries that it allows.
+	w.paused = !c.consumers.lockUnlessPaused()
+	if w.paused {
+		last = w.takeOutput()
+	} else {
+		defer c.consumers.unlock()
+		last = w.takeOutput()
+		more = w.deliver(hasTurn)
+	}
+	out.takeFrom(&w.gathered)
+	return out, more, last
+}
+
+// takeOutput starts a round with the answers and confirms that are due, and reports whether they are the last.
+func (w *writer) takeOutput() (last bool) {
+	c := w.connection
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.appendConfirms()
+	if c.output.full() {
+		signal(w.drained)
+	}
+	w.gathered.takeFrom(&c.output)
+	c.output.bytes, w.spare = w.spare, nil
+	return w.last
+}
+
+// deliver serves the subscriptions that are due, and reports whether any still are.
+func (w *writer) deliver(hasTurn bool) (more bool) {
 	if len(w.serving) == 0 {
 		w.readyMu.Lock()
 		w.serving, w.ready = w.ready, w.serving
 		w.readyMu.Unlock()
 	}
 	if hasTurn {
-		w.serving, w.scanning = append(w.serving, w.scanning[0]), w.scanning[1:]
+		w.serving = append(w.serving, w.scanning[0])
+		w.scanning = w.scanning[1:]
 	}
 	if len(w.serving) > 0 {
 		w.serveRound()
 	}
-	if c.output.full() {
-		signal(w.drained)
-	}
-	out, c.output = c.output, output{bytes: w.spare}
-	w.spare = nil
 	w.readyMu.Lock()
 	defer w.readyMu.Unlock()
-	return out, len(w.serving)+len(w.ready) > 0, w.last
+	return len(w.serving)+len(w.ready) > 0
 }
 
 // serveRound lets each subscription deliver, until the buffer is full. The rest come first next time.
 func (w *writer) serveRound() {
-	out := &w.connection.output
-	if w.limit = modestWriteBytes; len(out.bytes) < modestWriteBytes && w.borrow() {
+	out := &w.gathered
+	w.limit = modestWriteBytes
+	borrowed := len(out.bytes) < modestWriteBytes && w.borrow()
+	if borrowed {
 		small := out.bytes
-		out.bytes, w.limit = w.borrowed[:copy(w.borrowed[:], small)], writeBufferBytes
+		out.bytes = append(w.borrowed[:0], small...)
+		w.limit = memory.WriteBufferBytes
 		w.keep(small)
 	}
 	served := 0
@@ -203,17 +245,16 @@ func (w *writer) serveRound() {
 }
 
 func (w *writer) borrow() bool {
-	if w.borrowed == nil && w.connection.server.memory.writing.take() {
-		w.borrowed = writeBuffers.Get().(*writeBuffer)
+	if w.borrowed == nil {
+		w.borrowed = w.connection.options.Memory.TakeWriteBuffer()
 	}
 	return w.borrowed != nil
 }
 
 func (w *writer) giveBack() {
 	if w.borrowed != nil {
-		writeBuffers.Put(w.borrowed)
+		w.connection.options.Memory.GiveWriteBuffer(w.borrowed)
 		w.borrowed = nil
-		w.connection.server.memory.writing.give()
 	}
 }
 
@@ -230,7 +271,7 @@ func (w *writer) release(out *output) {
 	if w.borrowed == nil {
 		w.keep(out.bytes)
 	}
-	out.discard(&w.connection.account)
+	out.discard(w.connection.account)
 	w.giveBack()
 }
 
@@ -267,20 +308,14 @@ func (w *writer) sendBody(pending pendingBody) error {
 
 // write sends more than a buffer holds in pieces, so that a slow client's progress shows.
 func (w *writer) write(bytes []byte) error {
-	pieceBytes := 2 * writeBufferBytes
+	pieceBytes := 2 * memory.WriteBufferBytes
 	if len(bytes) > pieceBytes {
-		pieceBytes = progressBytes / 2
+		pieceBytes = memory.ProgressBytes / 2
 	}
 	for piece := range slices.Chunk(bytes, pieceBytes) {
-		count, err := w.connection.socket.Write(piece)
-		if w.countSent(count); err != nil {
+		if _, err := w.connection.socket.Write(piece); err != nil {
 			return brokenError{err}
 		}
 	}
 	return nil
-}
-
-func (w *writer) countSent(bytes int) {
-	w.connection.sent.Add(int64(bytes))
-	w.connection.server.relief.moved(bytes)
 }

@@ -1,4 +1,4 @@
-package amqp
+package connection
 
 import (
 	"cmp"
@@ -13,7 +13,8 @@ func count32(count int64) uint32 { return uint32(min(count, math.MaxInt32)) }
 
 // queueName takes an empty name for the queue that was last declared on the channel.
 func (ch *channel) queueName(name string) (string, error) {
-	if name = cmp.Or(oneLine(name), ch.lastQueue); name == "" {
+	name = cmp.Or(oneLine(name), ch.lastQueue)
+	if name == "" {
 		return "", notFound.errorf("no previously declared queue")
 	}
 	return name, nil

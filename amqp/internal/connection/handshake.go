@@ -1,18 +1,18 @@
-package amqp
+package connection
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
-	"log/slog"
-	"runtime"
 	"strings"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/auth"
-	"github.com/runnel/runnel/amqp/internal/manage"
+	"github.com/runnel/runnel/amqp/internal/transport"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
@@ -26,7 +26,9 @@ const (
 
 // terms are what the handshake settles.
 type terms struct {
-	connectedAt      time.Time
+	connectedAt time.Time
+	// tls is nil if the client uses none.
+	tls              *tls.ConnectionState
 	clientProperties wire.Headers
 	mechanism        string
 	channelMax       uint16
@@ -40,7 +42,7 @@ type terms struct {
 	adjustsPrefetch bool
 }
 
-func (s *Server) properties() wire.Table {
+func (c *Connection) serverProperties() wire.Table {
 	capabilities := wire.Table{}
 	for _, name := range []string{
 		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
@@ -48,22 +50,41 @@ func (s *Server) properties() wire.Table {
 	} {
 		capabilities[name] = true
 	}
-	// Clients parse the version, and choose features by it, whatever the product is.
-	return wire.Table{
-		"product": "Runnel", "version": manage.RabbitVersion, "runnel_version": s.options.Version,
-		"cluster_name": manage.NodeName(), "platform": runtime.Version(), "capabilities": capabilities,
+	properties := wire.Table{"capabilities": capabilities}
+	for name, value := range c.options.Identity() {
+		properties[name] = value
 	}
+	return properties
 }
 
-func (c *connection) handshake() error {
+// open goes through the handshake, or says why not.
+func (c *Connection) open() bool {
+	// Until there is a writer the reader writes, and an interrupt must reach it there too.
+	stopWatching := context.AfterFunc(c.alive, func() { _ = c.socket.SetWriteDeadline(time.Now().Add(closeTime)) })
+	defer stopWatching()
+	stopTiming := transport.AfterSilence(handshakeTime, func() {
+		c.Interrupt(brokenError{fmt.Errorf("the handshake took over %v", handshakeTime)})
+	})
+	err := c.guard(c.handshake)
+	stopTiming()
+	if err == nil {
+		return true
+	}
+	// An interrupt makes reads and logins fail, and knows better why.
+	if cause := context.Cause(c.alive); cause != nil && (isBroken(cause) || !isBroken(err)) {
+		err = cause
+	}
+	c.attempt(func() { c.refuse(err) })
+	return false
+}
+
+func (c *Connection) handshake() error {
 	c.terms.connectedAt = time.Now()
-	deadline := c.terms.connectedAt.Add(handshakeTime)
-	ctx, cancel := context.WithDeadline(c.alive, deadline)
-	defer cancel()
-	if err := c.greet(deadline); err != nil {
+	if err := c.greet(); err != nil {
 		return brokenError{err}
 	}
-	shown, err := c.logIn(ctx)
+	c.terms.tls = c.socket.TLS()
+	shown, err := c.logIn()
 	if err == nil {
 		err = c.tune()
 	}
@@ -74,29 +95,25 @@ func (c *connection) handshake() error {
 	if err != nil {
 		return err
 	}
-	if c.surplus {
-		return notAllowed.errorf("connection refused: the limit of %d connections is reached", c.server.options.MaxConnections)
+	if c.refused != nil {
+		return c.refused
 	}
 	// The password may have changed while the client kept the server waiting.
-	user, err := c.server.broker.Auth.Login(ctx, shown)
+	user, err := c.broker.Auth.Login(c.alive, shown)
 	if err != nil {
 		return err
 	}
-	if c.session, err = c.server.broker.Open(user, open.VirtualHost, c); err != nil {
+	c.session, err = c.broker.Open(user, open.VirtualHost, c)
+	if err != nil {
 		return err
 	}
 	c.input.frames.FrameMax = c.terms.frameMax
-	c.output.append(0, &wire.ConnectionOpenOk{})
+	c.send(0, &wire.ConnectionOpenOk{})
 	c.writer.wake()
-	_ = c.socket.SetWriteDeadline(time.Time{}) // the reader meets any failure
 	return nil
 }
 
-func (c *connection) greet(deadline time.Time) error {
-	// Setting a deadline undoes an interrupt that came first.
-	if err := cmp.Or(c.socket.SetDeadline(deadline), c.alive.Err()); err != nil {
-		return err
-	}
+func (c *Connection) greet() error {
 	var header [len(wire.ProtocolHeader)]byte
 	if _, err := io.ReadFull(c.socket, header[:]); err != nil {
 		return err
@@ -110,7 +127,7 @@ func (c *connection) greet(deadline time.Time) error {
 }
 
 // exchangeMethods sends a method, if there is one, and reads the answer that must follow.
-func exchangeMethods[Answer wire.Method](c *connection, question wire.Method) (answer Answer, err error) {
+func exchangeMethods[Answer wire.Method](c *Connection, question wire.Method) (answer Answer, err error) {
 	if question != nil {
 		if err := c.sendNow(question); err != nil {
 			return answer, err
@@ -139,9 +156,9 @@ func exchangeMethods[Answer wire.Method](c *connection, question wire.Method) (a
 	}
 }
 
-func (c *connection) logIn(ctx context.Context) (auth.Credentials, error) {
+func (c *Connection) logIn() (auth.Credentials, error) {
 	started, err := exchangeMethods[*wire.ConnectionStartOk](c, &wire.ConnectionStart{
-		VersionMinor: 9, ServerProperties: c.server.properties(), Mechanisms: "PLAIN AMQPLAIN", Locales: "en_US",
+		VersionMinor: 9, ServerProperties: c.serverProperties(), Mechanisms: "PLAIN AMQPLAIN", Locales: "en_US",
 	})
 	if err != nil {
 		return auth.Credentials{}, err
@@ -155,7 +172,7 @@ func (c *connection) logIn(ctx context.Context) (auth.Credentials, error) {
 	shown := auth.Credentials{Remote: c.socket.RemoteAddr().String()}
 	shown.Name, shown.Password, err = credentials(started.Mechanism, started.Response)
 	if err == nil {
-		_, err = c.server.broker.Auth.Login(ctx, shown)
+		_, err = c.broker.Auth.Login(c.alive, shown)
 	}
 	// Other clients take the closing of the socket for a refused login.
 	if hears, _ := capabilities["authentication_failure_close"].(bool); err != nil && !hears {
@@ -182,7 +199,7 @@ func credentials(mechanism, response string) (user, password string, err error) 
 	return "", "", accessRefused.errorf("login refused: the response is not in the form that %s takes", mechanism)
 }
 
-func (c *connection) tune() error {
+func (c *Connection) tune() error {
 	tuned, err := exchangeMethods[*wire.ConnectionTuneOk](c, &wire.ConnectionTune{ChannelMax: channelMax, FrameMax: wire.MaxFrameMax, Heartbeat: heartbeatSeconds})
 	if err != nil {
 		return err
@@ -193,23 +210,9 @@ func (c *connection) tune() error {
 	if frameMax < wire.MinFrameMax || frameMax > wire.MaxFrameMax {
 		return notAllowed.errorf("negotiated frame_max = %d is not from %d to %d", frameMax, wire.MinFrameMax, wire.MaxFrameMax)
 	}
-	if c.terms.frameMax = int(frameMax); c.terms.channelMax > channelMax {
+	c.terms.frameMax = int(frameMax)
+	if c.terms.channelMax > channelMax {
 		return notAllowed.errorf("negotiated channel_max = %d is higher than the maximum allowed value (%d)", tuned.ChannelMax, channelMax)
 	}
 	return nil
-}
-
-// refuse ends a connection whose handshake failed.
-func (c *connection) refuse(cause error) {
-	switch {
-	case isBroken(cause):
-		c.log(slog.LevelDebug, "handshake abandoned", cause)
-	case errors.Is(cause, errClosedByClient):
-		_ = c.sendNow(&wire.ConnectionCloseOk{})
-	default:
-		e := asException(cause)
-		if c.logClosing(e); c.sendNow(e.connectionClose()) == nil {
-			c.awaitCloseOk(time.Now().Add(closeTime))
-		}
-	}
 }

@@ -1,17 +1,15 @@
-package amqp
+package connection
 
 import (
 	"slices"
-	"sync"
 
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
 )
 
 const (
-	// writeBufferBytes carries hundreds of small deliveries in one system call.
-	writeBufferBytes = 128 << 10
-	// modestWriteBytes is for a connection that could not borrow such a buffer.
+	// modestWriteBytes is for a connection that could not borrow a large buffer.
 	modestWriteBytes = 8 << 10
 	// keptOutputBytes is the most that a quiet connection keeps for its next frames.
 	keptOutputBytes = 1 << 10
@@ -19,10 +17,6 @@ const (
 	maxOutputBytes  = 64 << 10
 	maxOutputBodies = 16
 )
-
-type writeBuffer [writeBufferBytes]byte
-
-var writeBuffers = sync.Pool{New: func() any { return new(writeBuffer) }}
 
 // output is frames that await the socket.
 type output struct {
@@ -48,17 +42,32 @@ func (o *output) append(channel uint16, method wire.Method) {
 
 func (o *output) full() bool { return len(o.bytes) > maxOutputBytes || len(o.bodies) > maxOutputBodies }
 
+// takeFrom moves another output to the end of this one.
+func (o *output) takeFrom(later *output) {
+	if len(o.bytes) == 0 {
+		*o, *later = *later, output{}
+		return
+	}
+	for _, pending := range later.bodies {
+		pending.at += len(o.bytes)
+		o.bodies = append(o.bodies, pending)
+	}
+	o.bytes = append(o.bytes, later.bytes...)
+	o.unsent += later.unsent
+	*later = output{}
+}
+
 // countUnsent makes room in out for a message that has been in the memory budget, and must stay there until it is sent.
-func (c *connection) countUnsent(out []byte, bytes int) []byte {
+func (c *Connection) countUnsent(out *output, bytes int) {
 	bytes += (bytes/(c.terms.frameMax-wire.FrameOverhead) + 1) * wire.FrameOverhead
-	c.account.takeUnsent(int64(bytes))
-	c.output.unsent += int64(bytes)
-	return slices.Grow(out, bytes)
+	c.account.TakeUnsent(int64(bytes))
+	out.unsent += int64(bytes)
+	out.bytes = slices.Grow(out.bytes, bytes)
 }
 
 // discard releases what will never be sent.
-func (o *output) discard(budget *account) {
-	budget.giveUnsent(o.unsent)
+func (o *output) discard(account *memory.Account) {
+	account.GiveUnsent(o.unsent)
 	for _, pending := range o.bodies {
 		pending.body.Close()
 	}

@@ -1,4 +1,4 @@
-package amqp
+package connection
 
 import (
 	"slices"
@@ -36,11 +36,10 @@ func (ch *channel) selectConfirms(m *wire.ConfirmSelect) error {
 	if ch.transaction != nil {
 		return preconditionFailed.errorf("cannot switch from tx to confirm mode")
 	}
-	return ch.replyAfter(func() {
-		if ch.confirms == nil {
-			ch.confirms = &confirms{}
-		}
-	}, m.NoWait, &wire.ConfirmSelectOk{})
+	if ch.confirms == nil {
+		ch.connection.locked(func() { ch.confirms = &confirms{} })
+	}
+	return ch.reply(m.NoWait, &wire.ConfirmSelectOk{})
 }
 
 func (ch *channel) stageConfirm(ack bool) {
@@ -56,7 +55,7 @@ func (ch *channel) stageConfirm(ack bool) {
 }
 
 // queueConfirms makes the staged confirms wait for the ticket.
-func (c *connection) queueConfirms(ticket stream.Ticket) {
+func (c *Connection) queueConfirms(ticket stream.Ticket) {
 	c.mu.Lock()
 	for _, ch := range c.publishing {
 		state := ch.confirms
@@ -65,7 +64,8 @@ func (c *connection) queueConfirms(ticket stream.Ticket) {
 		}
 		for _, each := range state.staged {
 			last := len(state.committed) - 1
-			if each.ticket = ticket; last >= maxSeparateConfirms && state.committed[last].ack == each.ack {
+			each.ticket = ticket
+			if last >= maxSeparateConfirms && state.committed[last].ack == each.ack {
 				state.committed[last] = each
 			} else {
 				state.committed = append(state.committed, each)
@@ -75,11 +75,11 @@ func (c *connection) queueConfirms(ticket stream.Ticket) {
 	}
 	c.mu.Unlock()
 	c.abandonConfirms()
-	c.server.store.OnSynced(ticket, c.writer.wake)
+	c.store.OnSynced(ticket, c.writer.wake)
 }
 
 // drainConfirms returns once the confirms so far are on their way.
-func (c *connection) drainConfirms() error {
+func (c *Connection) drainConfirms() error {
 	if err := c.settlePublishes(); err != nil {
 		return err
 	}
@@ -91,9 +91,10 @@ func (c *connection) drainConfirms() error {
 }
 
 // abandonConfirms forgets the staged confirms.
-func (c *connection) abandonConfirms() {
+func (c *Connection) abandonConfirms() {
 	for _, ch := range c.publishing {
-		if ch.confirms.staged = ch.confirms.staged[:0]; cap(ch.confirms.staged) > maxWaitingConfirms {
+		ch.confirms.staged = ch.confirms.staged[:0]
+		if cap(ch.confirms.staged) > maxWaitingConfirms {
 			ch.confirms.staged = nil
 		}
 	}
@@ -102,7 +103,7 @@ func (c *connection) abandonConfirms() {
 }
 
 // appendConfirms queues the confirms whose fsync is done. The caller holds the connection's lock.
-func (c *connection) appendConfirms() {
+func (c *Connection) appendConfirms() {
 	c.confirming = slices.DeleteFunc(c.confirming, func(ch *channel) bool {
 		if ch.closing.Load() {
 			ch.confirms.committed = nil
@@ -116,22 +117,24 @@ func (c *connection) appendConfirms() {
 func (ch *channel) appendConfirms() {
 	c, state := ch.connection, ch.confirms
 	due := 0
-	for due < len(state.committed) && c.server.store.Synced(state.committed[due].ticket) {
+	for due < len(state.committed) && c.store.Synced(state.committed[due].ticket) {
 		due++
 	}
 	for index, each := range state.committed[:due] {
 		if index+1 < due && state.committed[index+1].ack == each.ack {
 			continue
 		}
-		if multiple := each.tag > state.sent+1; each.ack {
+		multiple := each.tag > state.sent+1
+		if each.ack {
 			c.output.bytes = wire.AppendAck(c.output.bytes, ch.number, each.tag, multiple)
-			c.server.broker.Counters.Confirmed.Add(int64(each.tag - state.sent))
+			c.broker.Counters.Confirmed.Add(int64(each.tag - state.sent))
 		} else {
 			c.output.append(ch.number, &wire.BasicNack{DeliveryTag: each.tag, Multiple: multiple})
 		}
 		state.sent = each.tag
 	}
-	if state.committed = slices.Delete(state.committed, 0, due); len(state.committed) == 0 && cap(state.committed) > maxWaitingConfirms {
+	state.committed = slices.Delete(state.committed, 0, due)
+	if len(state.committed) == 0 && cap(state.committed) > maxWaitingConfirms {
 		state.committed = nil
 	}
 }

@@ -1,0 +1,8 @@
+//go:build !unix
+
+package transport
+
+import "net"
+
+// nonblockingWriter returns nil, since every write here may wait.
+func nonblockingWriter(net.Conn) func([]byte) int { return nil }

@@ -1,0 +1,114 @@
+// Package transport is what every protocol needs of a client's connection,
+// whether that came over TCP, TLS or a WebSocket, or through another node.
+//
+// A [Socket] wraps any net.Conn, and believes what that says of itself. So a
+// connection that another party carries for a client reports the client's
+// address as its RemoteAddr, and the client's TLS by being [Secured]. It must
+// honour deadlines, and stay usable after a read has timed out.
+package transport
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+)
+
+// alertTime is how long Close waits to send the end of TLS.
+const alertTime = 250 * time.Millisecond
+
+// Secured is a net.Conn whose client may have used TLS, as a *tls.Conn is. If the
+// client did not, HandshakeComplete is false.
+type Secured interface {
+	ConnectionState() tls.ConnectionState
+}
+
+// Socket is a client's connection. It counts what it moves, and keeps heavy
+// traffic from delaying other sockets. One goroutine may read while another writes.
+type Socket struct {
+	net.Conn
+	poller *Poller
+	// tryWrite is nil if every write may wait.
+	tryWrite       func([]byte) int
+	received, sent atomic.Int64
+}
+
+// NewSocket wraps a connection. All of a server's sockets share one poller.
+func NewSocket(conn net.Conn, poller *Poller) *Socket {
+	return &Socket{Conn: conn, poller: poller, tryWrite: nonblockingWriter(conn)}
+}
+
+// Name is how logs and the management API call the connection.
+func (s *Socket) Name() string { return s.RemoteAddr().String() + " -> " + s.LocalAddr().String() }
+
+// TLS returns the state of the client's TLS, or nil if it uses none. Call it only after a read has succeeded.
+func (s *Socket) TLS() *tls.ConnectionState {
+	secured, ok := s.Conn.(Secured)
+	if !ok {
+		return nil
+	}
+	state := secured.ConnectionState()
+	if !state.HandshakeComplete {
+		return nil
+	}
+	return &state
+}
+
+// Received is the bytes that have been read so far.
+func (s *Socket) Received() int64 { return s.received.Load() }
+
+// Sent is the bytes that have been written so far.
+func (s *Socket) Sent() int64 { return s.sent.Load() }
+
+func (s *Socket) Read(buffer []byte) (int, error) {
+	count, err := s.Conn.Read(buffer)
+	s.received.Add(int64(count))
+	s.poller.moved(count)
+	return count, err
+}
+
+func (s *Socket) Write(bytes []byte) (int, error) {
+	count, err := s.Conn.Write(bytes)
+	s.countSent(count)
+	return count, err
+}
+
+// CanTryWrite reports whether TryWrite may be called, which is so for plain TCP.
+func (s *Socket) CanTryWrite() bool { return s.tryWrite != nil }
+
+// TryWrite writes what the socket takes without waiting, and returns how much
+// that was. It leaves any error for a Write to meet.
+func (s *Socket) TryWrite(bytes []byte) int {
+	count := s.tryWrite(bytes)
+	s.countSent(count)
+	return count
+}
+
+func (s *Socket) countSent(bytes int) {
+	s.sent.Add(int64(bytes))
+	s.poller.moved(bytes)
+}
+
+// CloseWrite tells the client that nothing more will come, if the connection has a way to say so.
+func (s *Socket) CloseWrite() {
+	if half, ok := s.Conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite() // a client that has gone needs no telling
+	}
+}
+
+// Discard drops input until the client hangs up or the read deadline passes.
+// Closing a socket that has unread data resets it, and the client might then
+// never see the last that it was sent.
+func (s *Socket) Discard() {
+	_, _ = io.Copy(io.Discard, s.Conn) // either way the input is over
+}
+
+// Close does not let TLS wait long to tell a peer that has stopped reading.
+func (s *Socket) Close() error {
+	if layered, ok := s.Conn.(interface{ NetConn() net.Conn }); ok {
+		cut := time.AfterFunc(alertTime, func() { _ = layered.NetConn().Close() })
+		defer cut.Stop()
+	}
+	return s.Conn.Close()
+}
