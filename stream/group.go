@@ -17,9 +17,10 @@ const (
 // Group is a cursor with a record of what is settled. Every message before its
 // position is settled, or else is in exactly one of these states:
 //
-//	out      taken from Offer; Ack, Batch.Settle, Release, Return or Retry ends that
+//	out      taken from Offer; Ack, Batch.Settle, Release, Return, Retry or Requeue ends that
 //	ready    to be offered again, lowest offset first
 //	waiting  to become ready at a time
+//	requeued to become ready when the position reaches an offset
 //	blocked  behind an earlier message with the same order key
 //
 // A group knows nothing of who its messages are out with, and starts no
@@ -41,13 +42,17 @@ type Group struct {
 	unsent   offsetSet
 	ready    rankHeap // unranked
 	waiting  rankHeap // by due time
+	requeued []ranked // by that offset, in order
 	attempts map[int64]attempt
 	// suspectBelow is the offset below which a crash may have hidden a delivery.
 	suspectBelow int64
+	// unselectedBelow is an offset up to which nothing from the position on is selected.
+	unselectedBelow int64
 
-	// passedBytes is the size of all before the position, and readyBytes that
-	// of the ready messages. They are kept only for a consumed log.
-	passedBytes, readyBytes int64
+	// passedBytes is the size of all before the position, and returnedBytes that of the ready
+	// and requeued messages that are not in unmeasured. They are kept only for a consumed log.
+	passedBytes, returnedBytes int64
+	unmeasured                 offsetSet
 
 	// heldFrom is an offset below which nothing is waiting or blocked.
 	heldFrom      int64
@@ -83,6 +88,13 @@ type Delivery struct {
 	// Redelivered is set if a consumer may have seen the message before.
 	Redelivered bool
 	Failures    int64
+	// Delayed is set if its last failure was retried after a delay.
+	Delayed bool
+}
+
+func (g *Group) delivery(offset int64, unsent bool) Delivery {
+	failed := g.attempts[offset]
+	return Delivery{Redelivered: !unsent || offset < g.suspectBelow, Failures: failed.failures, Delayed: failed.due > 0}
 }
 
 // Name is the group's name within its log.
@@ -102,7 +114,7 @@ func (g *Group) Settings() []byte {
 func (g *Group) Configure(options GroupOptions) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.options = options
+	g.options, g.unselectedBelow = options, 0
 	g.cursor.selectBy(options.Selection)
 	g.markUnsaved()
 	return g.reorder()
@@ -148,7 +160,9 @@ func (g *Group) Release(first, count int64) {
 func (g *Group) Return(offset int64, as Delivery) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !as.Redelivered && g.unsettled.has(offset) {
+	// One that a crash may have hidden stays flagged, but must not overtake a retry as one that was seen may.
+	unsent := !as.Redelivered || offset < g.suspectBelow && as.Failures == 0
+	if unsent && g.unsettled.has(offset) {
 		g.unsent.add(offset)
 		g.touch(offset / wordOffsets)
 	}
@@ -181,26 +195,6 @@ func (g *Group) Retry(offset int64, delay time.Duration) {
 	g.touch(offset / wordOffsets)
 }
 
-func (g *Group) makeReady(first, count int64) {
-	for offset := first; offset < first+count; offset++ {
-		if g.unsettled.has(offset) {
-			g.ready.push(ranked{offset: offset})
-		}
-	}
-	if !g.log.options.Consumed || count == 0 {
-		return
-	}
-	// A failure to read is damage, which Health reports and the next offer meets.
-	offset := first
-	_ = g.fetch(g.log.view(), func() (int64, bool) { return offset, offset < first+count }, func(m *Message) bool {
-		if m != nil && g.unsettled.has(offset) {
-			g.readyBytes += m.Size
-		}
-		offset++
-		return true
-	})
-}
-
 // NextDue is when the first waiting retry is due, or the zero time.
 func (g *Group) NextDue() time.Time {
 	g.mu.Lock()
@@ -217,11 +211,14 @@ func (g *Group) Purge() int64 {
 	defer g.mu.Unlock()
 	visible := g.log.view().visible
 	purged := g.log.messagesBetween(g.cursor.position, visible.Next)
+	for len(g.requeued) > 0 {
+		g.readyRequeued()
+	}
 	for ; len(g.ready) > 0; purged++ {
 		g.settle(g.ready.pop().offset, 1)
 	}
 	g.cursor.position = max(g.cursor.position, visible.Next)
-	g.passedBytes, g.readyBytes = visible.Bytes, 0
+	g.passedBytes, g.returnedBytes, g.unmeasured = visible.Bytes, 0, nil
 	g.markUnsaved()
 	return purged
 }
@@ -246,17 +243,20 @@ func (g *Group) Stats() (GroupStats, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	v, err := g.catchUpWithRetention()
+	if err == nil {
+		err = g.measureReturned(v)
+	}
 	if err != nil {
 		return GroupStats{}, err
 	}
-	behind := int64(len(g.ready)) + g.ordering.blockedCount()
+	behind := int64(len(g.ready)+len(g.requeued)) + g.ordering.blockedCount()
 	stats := GroupStats{
 		Position: g.cursor.position, Unread: behind + g.log.messagesBetween(g.cursor.position, v.visible.Next),
 		Out: g.unsettledCount - behind - int64(len(g.waiting)), Waiting: int64(len(g.waiting)), Trimmed: g.trimmed,
 		Appended: v.visible.Next, AppendedBytes: v.visible.Bytes,
 	}
 	if g.log.options.Consumed {
-		stats.UnreadBytes = v.visible.Bytes - g.passedBytes + g.readyBytes
+		stats.UnreadBytes = v.visible.Bytes - g.passedBytes + g.returnedBytes
 	}
 	return stats, nil
 }

@@ -13,9 +13,9 @@ import (
 
 // pending is the model of a message that a group has looked at and not settled.
 type pending struct {
-	out, seen bool
-	offeredAs Delivery
-	failures  int64
+	out, seen, delayed bool
+	offeredAs          Delivery
+	failures           int64
 	// due is set while the message waits.
 	due int64
 }
@@ -124,7 +124,7 @@ func (h *groupHistory) appendSome() {
 		offset := int64(len(h.log.messages))
 		entry := newEntry(pick(h.random, "", "a", "b", "c", "d"), bodyFor(h.log.id, offset, h.random.IntN(60)))
 		b.Append(h.group.Log(), entry)
-		h.log.messages = append(h.log.messages, received{offset: offset, size: entry.Size, head: string(entry.Head), body: string(entry.Body)})
+		h.log.messages = append(h.log.messages, received{offset: offset, arrival: h.clock.Load(), size: entry.Size, head: string(entry.Head), body: string(entry.Body)})
 	}
 	h.commit(&b)
 	h.log.retain(0)
@@ -155,7 +155,7 @@ func (h *groupHistory) offer(limit int) {
 	var want, got []offered
 	take := func(offset int64) {
 		p := h.unsettled[offset]
-		p.offeredAs, p.out, p.seen = Delivery{Redelivered: p.seen, Failures: p.failures}, true, true
+		p.offeredAs, p.out, p.seen = Delivery{Redelivered: p.seen, Failures: p.failures, Delayed: p.delayed}, true, true
 		want = append(want, offered{offset, p.offeredAs})
 	}
 	for _, p := range h.unsettled {
@@ -179,7 +179,8 @@ func (h *groupHistory) offer(limit int) {
 		if !blocked && len(want) == limit {
 			break
 		}
-		if h.unsettled[h.position] = &(pending{}); !blocked {
+		h.unsettled[h.position] = &(pending{})
+		if !blocked {
 			take(h.position)
 		}
 	}
@@ -212,7 +213,9 @@ func (h *groupHistory) finish(offset int64) {
 	case 2:
 		delay := pick(h.random, 0, 1500*time.Millisecond)
 		h.group.Retry(offset, delay)
-		if p.failures++; delay > 0 {
+		p.delayed = delay > 0
+		p.failures++
+		if delay > 0 {
 			p.due = h.clock.Load() + delay.Microseconds()
 		}
 		equal(h.t, "failures", h.group.Failures(offset), p.failures)
@@ -271,7 +274,8 @@ func (h *groupHistory) compareStats() {
 		case p != nil && p.due > 0:
 			want.Waiting++
 		case p != nil || message.offset >= h.position:
-			if want.Unread++; h.consumed {
+			want.Unread++
+			if h.consumed {
 				want.UnreadBytes += message.size
 			}
 		}
@@ -279,7 +283,23 @@ func (h *groupHistory) compareStats() {
 	got, err := h.group.Stats()
 	check(h.t, err)
 	equal(h.t, "stats", got, want)
+	h.compareOldest()
 	equal(h.t, "whether a retry is due", h.group.NextDue().IsZero(), want.Waiting == 0)
+}
+
+func (h *groupHistory) compareOldest() {
+	var want time.Time
+	for _, m := range h.log.messages[h.log.floor:] {
+		unread := m.offset >= h.position && (h.settings.Filter == nil || h.settings.Filter.Match(headFields(m.head)))
+		if unread || h.unsettled[m.offset] != nil {
+			want = time.UnixMicro(m.arrival)
+			break
+		}
+	}
+	got, progress, err := h.group.Oldest()
+	check(h.t, err)
+	equal(h.t, "progress", progress, CaughtUp)
+	equal(h.t, "the oldest unsettled", got, want)
 }
 
 func (h *groupHistory) drainQueue() {

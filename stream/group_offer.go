@@ -24,13 +24,20 @@ func (g *Group) Offer(take func(*Message, Delivery) bool) (Progress, error) {
 			g.makeReady(g.waiting.pop().offset, 1)
 		}
 	}
-	if progress, err := g.offerReady(v, take); err != nil || progress != CaughtUp {
-		return progress, err
+	for {
+		if progress, err := g.offerReady(v, take); err != nil || progress != CaughtUp {
+			return progress, err
+		}
+		if len(g.requeued) == 0 {
+			return g.offerNew(v, take)
+		}
+		before := v
+		before.visible.Next = min(v.visible.Next, g.requeued[0].rank)
+		if progress, err := g.offerNew(before, take); err != nil || progress != CaughtUp {
+			return progress, err
+		}
+		g.readyRequeued()
 	}
-	if g.paused() || len(g.attempts) >= maxRetrying {
-		return CaughtUp, nil
-	}
-	return g.offerNew(v, take)
 }
 
 // paused reports whether all that no consumer has seen must wait for a retry.
@@ -60,9 +67,9 @@ func (g *Group) offerReady(v view, take func(*Message, Delivery) bool) (progress
 			g.settle(g.ready.pop().offset, 1)
 		case unsent && !g.cursor.selects(m): // the filter has changed since
 			g.settle(g.ready.pop().offset, 1)
-		case take(m, Delivery{Redelivered: !unsent || offset < g.suspectBelow, Failures: g.attempts[offset].failures}):
+		case take(m, g.delivery(offset, unsent)):
 			g.ready.pop()
-			g.readyBytes -= g.countedSize(m)
+			g.countAsRead(m)
 			if unsent {
 				g.unsent.remove(offset)
 				g.touch(offset / wordOffsets)
@@ -76,6 +83,9 @@ func (g *Group) offerReady(v view, take func(*Message, Delivery) bool) (progress
 }
 
 func (g *Group) offerNew(v view, take func(*Message, Delivery) bool) (Progress, error) {
+	if g.paused() || len(g.attempts) >= maxRetrying {
+		return CaughtUp, nil
+	}
 	// Consecutive offsets enter the bitmap together.
 	var first, end int64
 	record := func() {
@@ -86,7 +96,8 @@ func (g *Group) offerNew(v view, take func(*Message, Delivery) bool) (Progress, 
 	}
 	start, full := g.cursor.position, false
 	progress, err := g.cursor.read(v, func(m *Message) bool {
-		if full = g.unsettledCount >= maxUnsettled || g.ordering.tooFarAhead(); full {
+		full = g.unsettledCount >= maxUnsettled || g.ordering.tooFarAhead()
+		if full {
 			return false
 		}
 		key, ordered := g.orderKey(m)
@@ -143,7 +154,8 @@ func (g *Group) fetch(v view, next func() (int64, bool), visit func(*Message) bo
 				w.read(offset, &message, func(m *Message) bool {
 					if m.Offset == offset {
 						found = true
-						if ok = visit(m); ok {
+						ok = visit(m)
+						if ok {
 							offset, ok = next()
 						}
 					}
@@ -151,7 +163,8 @@ func (g *Group) fetch(v view, next func() (int64, bool), visit func(*Message) bo
 				})
 			}
 			if !found && w.err == nil {
-				if ok = visit(nil); ok {
+				ok = visit(nil)
+				if ok {
 					offset, ok = next()
 				}
 			}
@@ -214,7 +227,8 @@ func (g *Group) catchUpWithRetention() (view, error) {
 	if err != nil {
 		return v, err
 	}
-	if g.dropTrimmedHeld(v.front.Floor); g.trimmed != before {
+	g.dropTrimmedHeld(v.front.Floor)
+	if g.trimmed != before {
 		g.log.watchers.Wake() // what was dropped may have been holding others back
 	}
 	return v, nil

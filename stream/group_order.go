@@ -4,20 +4,21 @@ package stream
 // that is blocked behind another with its order key.
 const maxOrderedLead = 1 << 16
 
-// ordering lets one message for each order key be unsettled and not blocked.
+// ordering lets one message for each order key be active: unsettled and not blocked.
 // It is derived from the messages, so it is rebuilt rather than stored. A nil
 // ordering orders nothing.
 type ordering struct {
-	// leaders are the keys of those messages, by offset.
-	leaders map[int64]uint64
-	// followers has an entry for each leader's key: the offsets blocked behind it.
-	followers map[uint64][]int64
-	blocked   offsetSet
-	count     int64
-	// admitted counts the messages looked at, and line has that count for each
+	// active has the keys of the active messages, by offset.
+	active map[int64]uint64
+	// blocked has an entry for each of those keys: the offsets that wait behind it.
+	blocked map[uint64][]int64
+	// allBlocked has those offsets too, and count is their number.
+	allBlocked offsetSet
+	count      int64
+	// admitted counts the messages looked at, and byAge has that count for each
 	// message that was blocked, oldest first. Its first entry is still blocked.
 	admitted int64
-	line     []ranked
+	byAge    []ranked
 }
 
 func (g *Group) orderKey(m *Message) (key uint64, ordered bool) {
@@ -28,24 +29,25 @@ func (g *Group) orderKey(m *Message) (key uint64, ordered bool) {
 }
 
 func (o *ordering) busy(key uint64) bool {
-	_, led := o.followers[key]
-	return led
+	_, found := o.blocked[key]
+	return found
 }
 
-// admit records a message as its key's leader, or as blocked if the key is busy.
+// admit records a message as its key's active one, or as blocked if the key is busy.
 func (o *ordering) admit(offset int64, key uint64, ordered bool) {
 	if o == nil {
 		return
 	}
-	switch o.admitted++; {
+	o.admitted++
+	switch {
 	case !ordered:
 	case o.busy(key):
-		o.followers[key] = append(o.followers[key], offset)
-		o.blocked.add(offset)
+		o.blocked[key] = append(o.blocked[key], offset)
+		o.allBlocked.add(offset)
 		o.count++
-		o.line = append(o.line, ranked{o.admitted, offset})
+		o.byAge = append(o.byAge, ranked{o.admitted, offset})
 	default:
-		o.leaders[offset], o.followers[key] = key, nil
+		o.active[offset], o.blocked[key] = key, nil
 	}
 }
 
@@ -54,47 +56,47 @@ func (o *ordering) finish(offset int64) (next int64, unblocked bool) {
 	if o == nil {
 		return 0, false
 	}
-	key, leading := o.leaders[offset]
-	if !leading {
+	key, isActive := o.active[offset]
+	if !isActive {
 		return 0, false
 	}
-	delete(o.leaders, offset)
-	followers := o.followers[key]
-	if len(followers) == 0 {
-		delete(o.followers, key)
+	delete(o.active, offset)
+	behind := o.blocked[key]
+	if len(behind) == 0 {
+		delete(o.blocked, key)
 		return 0, false
 	}
-	next = followers[0]
-	o.leaders[next], o.followers[key] = key, followers[1:]
+	next = behind[0]
+	o.active[next], o.blocked[key] = key, behind[1:]
 	o.unblock(next)
 	return next, true
 }
 
 func (o *ordering) unblock(offset int64) {
-	o.blocked.remove(offset)
+	o.allBlocked.remove(offset)
 	o.count--
-	for len(o.line) > 0 && !o.blocked.has(o.line[0].offset) {
-		o.line = o.line[1:]
+	for len(o.byAge) > 0 && !o.allBlocked.has(o.byAge[0].offset) {
+		o.byAge = o.byAge[1:]
 	}
 }
 
 // releaseBelow forgets the blocked messages below an offset, and returns them.
 func (o *ordering) releaseBelow(floor int64) (released []int64) {
-	if o == nil || len(o.line) == 0 || o.line[0].offset >= floor {
+	if o == nil || len(o.byAge) == 0 || o.byAge[0].offset >= floor {
 		return nil
 	}
-	for key, followers := range o.followers {
-		for ; len(followers) > 0 && followers[0] < floor; followers = followers[1:] {
-			o.unblock(followers[0])
-			released = append(released, followers[0])
+	for key, behind := range o.blocked {
+		for ; len(behind) > 0 && behind[0] < floor; behind = behind[1:] {
+			o.unblock(behind[0])
+			released = append(released, behind[0])
 		}
-		o.followers[key] = followers
+		o.blocked[key] = behind
 	}
 	return released
 }
 
 func (o *ordering) tooFarAhead() bool {
-	return o != nil && len(o.line) > 0 && o.admitted-o.line[0].rank >= maxOrderedLead
+	return o != nil && len(o.byAge) > 0 && o.admitted-o.byAge[0].rank >= maxOrderedLead
 }
 
 func (o *ordering) blockedCount() int64 {
@@ -108,7 +110,7 @@ func (o *ordering) blockedCount() int64 {
 // can be held back: one that is out or waiting has gone ahead already.
 func (g *Group) reorder() error {
 	if g.ordering != nil {
-		for _, offset := range g.ordering.blocked.sorted() {
+		for _, offset := range g.ordering.allBlocked.sorted() {
 			g.ready.push(ranked{offset: offset})
 		}
 		g.ordering = nil
@@ -120,29 +122,20 @@ func (g *Group) reorder() error {
 	for _, each := range g.ready {
 		ready.add(each.offset)
 	}
-	rebuilt := &ordering{leaders: map[int64]uint64{}, followers: map[uint64][]int64{}, blocked: offsetSet{}}
-	for offsets := g.unsettled.sorted(); len(offsets) > 0; {
-		stopAt := max(0, len(offsets)-maxReoffers)
-		next := func() (int64, bool) {
-			if len(offsets) == stopAt {
-				return 0, false
-			}
-			return offsets[0], true
+	rebuilt := &ordering{active: map[int64]uint64{}, blocked: map[uint64][]int64{}, allBlocked: offsetSet{}}
+	err := g.fetchEach(g.log.view(), g.unsettled.sorted(), func(offset int64, m *Message) bool {
+		if m != nil {
+			key, ordered := g.options.OrderKey(m.Head)
+			rebuilt.admit(offset, key, ordered && (ready.has(offset) || !rebuilt.busy(key)))
 		}
-		err := g.fetch(g.log.view(), next, func(m *Message) bool {
-			if offsets = offsets[1:]; m != nil {
-				key, ordered := g.options.OrderKey(m.Head)
-				rebuilt.admit(m.Offset, key, ordered && (ready.has(m.Offset) || !rebuilt.busy(key)))
-			}
-			return true
-		})
-		if err != nil {
-			return err
-		}
+		return true
+	})
+	if err != nil {
+		return err
 	}
 	g.ordering, g.ready, g.heldFrom = rebuilt, nil, 0
 	for _, offset := range ready.sorted() {
-		if !rebuilt.blocked.has(offset) {
+		if !rebuilt.allBlocked.has(offset) {
 			g.ready.push(ranked{offset: offset})
 		}
 	}

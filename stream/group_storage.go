@@ -77,7 +77,7 @@ func (l *Log) Groups() []*Group {
 }
 
 // Reset moves the group to an offset, and forgets all that is unsettled.
-// Nothing may be out, and the log may not be a consumed one.
+// Nothing that was out may be settled afterwards, and the log may not be a consumed one.
 func (g *Group) Reset(offset int64) (Ticket, error) {
 	return g.forgetAnd(func(w *write) {
 		g.place(offset)
@@ -109,7 +109,8 @@ func (g *Group) forgetAnd(change func(*write)) (Ticket, error) {
 	clear(g.unsettled)
 	clear(g.unsent)
 	clear(g.attempts)
-	g.unsettledCount, g.ready, g.waiting, g.ordering = 0, nil, nil, nil
+	g.unsettledCount, g.ready, g.waiting, g.requeued, g.ordering = 0, nil, nil, nil, nil
+	g.suspectBelow, g.unselectedBelow = 0, 0
 	if err := g.reorder(); err != nil {
 		return 0, err
 	}
@@ -214,8 +215,8 @@ func (s *Store) loadGroup(key, value []byte) error {
 	g.cursor.position, g.suspectBelow, g.passedBytes = stored.Position, stored.SuspectBelow, stored.PassedBytes
 	g.trimmed, g.trimmedLogged = stored.Trimmed, stored.Trimmed
 	g.options.Settings = bytes.Clone(stored.Settings)
-	// A queue's consumers rely on the flag to spot repeats, and deliveries are not synced.
-	if !s.counters.Clean && log.options.Consumed && g.suspectBelow < log.applied.Next {
+	// Consumers rely on the flag to spot repeats, and deliveries are not synced.
+	if !s.counters.Clean && g.suspectBelow < log.applied.Next {
 		g.suspectBelow = log.applied.Next
 		g.markUnsaved()
 	}
@@ -229,19 +230,13 @@ func (g *Group) loadUnsettled() error {
 		return nil
 	}
 	err := g.log.store.scan(format.KindUnsettled.Of(g.id), g.loadWord)
-	var first, end int64
 	for _, offset := range g.unsettled.sorted() {
 		if due := g.attempts[offset].due; due > 0 {
 			g.waiting.push(ranked{due, offset})
-			continue
+		} else {
+			g.makeReady(offset, 1)
 		}
-		if offset != end {
-			g.makeReady(first, end-first)
-			first = offset
-		}
-		end = offset + 1
 	}
-	g.makeReady(first, end-first)
 	return err
 }
 

@@ -20,7 +20,8 @@ func takeAll(t testing.TB, group *Group) (offsets []int64, redelivered int) {
 	for progress := Yielded; progress == Yielded; {
 		var err error
 		progress, err = group.Offer(func(m *Message, delivery Delivery) bool {
-			if offsets = append(offsets, m.Offset); delivery.Redelivered {
+			offsets = append(offsets, m.Offset)
+			if delivery.Redelivered {
 				redelivered++
 			}
 			return true
@@ -67,18 +68,78 @@ func TestUnackedMessageKeepsNoOtherOnDisk(t *testing.T) {
 	equal(t, "redelivered", redelivered, 3)
 }
 
-func TestQueueFlagsWhatACrashMayHaveHidden(t *testing.T) {
+func TestGroupsFlagWhatACrashMayHaveHidden(t *testing.T) {
+	for _, consumed := range []bool{true, false} {
+		files := vfs.NewCrashableMem()
+		f := newFixture(t, Options{FS: files})
+		log := f.createLog(LogOptions{Consumed: consumed})
+		f.createGroup(log, "")
+		f.fill(log, 3, 1)
+
+		crashed := newFixture(t, Options{FS: files.CrashClone(vfs.CrashCloneCfg{})})
+		crashed.reopen() // a clean stop must not clear the suspicion
+		crashed.fill(crashed.Log(log.ID()), 2, 1)
+		offsets, redelivered := takeAll(t, crashed.Log(log.ID()).Groups()[0])
+		equal(t, "offers and redeliveries", [...]int{len(offsets), redelivered}, [...]int{5, 3})
+	}
+}
+
+func TestASuspectedMessageOvertakesNoRetry(t *testing.T) {
 	files := vfs.NewCrashableMem()
 	f := newFixture(t, Options{FS: files})
-	log := f.createLog(LogOptions{Consumed: true})
-	f.createGroup(log, "")
-	f.fill(log, 3, 1)
+	log := f.createLog(LogOptions{})
+	f.createGroup(log, "workers")
+	f.fill(log, 2, 1)
 
-	crashed := newFixture(t, Options{FS: files.CrashClone(vfs.CrashCloneCfg{})})
-	crashed.reopen() // a clean stop must not clear the suspicion
-	crashed.fill(crashed.Log(log.ID()), 2, 1)
-	offsets, redelivered := takeAll(t, crashed.Log(log.ID()).Groups()[0])
-	equal(t, "offers and redeliveries", [...]int{len(offsets), redelivered}, [...]int{5, 3})
+	group := newFixture(t, Options{FS: cloneFiles(files)}).Log(log.ID()).Groups()[0]
+	check(t, group.Configure(GroupOptions{PauseForRetries: true}))
+	takeAll(t, group)
+	group.Return(1, Delivery{Redelivered: true})
+	group.Retry(0, time.Hour)
+	offsets, _ := takeAll(t, group)
+	equalSlices(t, "offers", offsets, nil)
+}
+
+func TestGivingMessagesBackReadsEachChunkOnce(t *testing.T) {
+	const count = 2000
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{Consumed: true})
+	group := f.createGroup(log, "")
+	f.fill(log, count, 1)
+	unread := groupStats(t, group)
+	takeAll(t, group)
+	before := f.activity.chunksRead.Load()
+	for offset := int64(0); offset < count; offset += 4 {
+		group.Return(offset, Delivery{})
+		group.Release(offset+1, 1)
+		group.Retry(offset+2, 0)
+		group.Requeue(offset + 3)
+	}
+	unread.Position = count
+	equal(t, "stats", groupStats(t, group), unread)
+	if reads := f.activity.chunksRead.Load() - before; reads > 10 {
+		t.Errorf("it took %d reads", reads)
+	}
+}
+
+func TestRequeuedMessagesGoBehindWhatWasThere(t *testing.T) {
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{Consumed: true})
+	group := f.createGroup(log, "")
+	f.fill(log, 3, 1)
+	takeAll(t, group)
+	f.fill(log, 1, 1)
+	group.Requeue(1)
+	group.Requeue(0)
+	f.fill(log, 1, 1)
+	group.Requeue(2)
+	f.fill(log, 1, 1)
+	offsets, _ := takeAll(t, group)
+	equalSlices(t, "offers", offsets, []int64{3, 1, 0, 4, 2, 5})
+	equal(t, "unread bytes", groupStats(t, group).UnreadBytes, 0)
+	group.Requeue(0)
+	equal(t, "purged", group.Purge(), 1)
+	equal(t, "out", groupStats(t, group).Out, 5)
 }
 
 func TestTrimmedMessagesHoldNothingBack(t *testing.T) {
@@ -156,7 +217,8 @@ func TestFetchShowsNilForTrimmedMessages(t *testing.T) {
 	asked := []int64{50, 51, 3, 99, 10}
 	var found []int64
 	check(t, group.Fetch(func() (int64, bool) { return asked[len(found)%len(asked)], len(found) < len(asked) }, func(m *Message) bool {
-		if found = append(found, -1); m != nil {
+		found = append(found, -1)
+		if m != nil {
 			found[len(found)-1] = m.Offset
 		}
 		return true
