@@ -16,19 +16,19 @@ func (w *write) append(p *pendingAppend, now int64) error {
 	if log.deleting {
 		return nil
 	}
-	change := logChange{log: log, head: log.applied}
+	change := log.latest()
 	hasLargeBody, err := w.resolveSpecial(p, &change.head)
 	if err != nil || p.count == 0 {
 		return err
 	}
 	b := format.Burst{First: change.head.Next, Arrival: max(now, change.head.Newest), Count: p.count, Length: int64(len(p.records))}
-	change.head.Tally = format.Tally{Next: b.First + b.Count, Bytes: change.head.Bytes + p.size, Newest: b.Arrival}
 	// Only summaries lead to large bodies, so a tail holds none.
 	if hasLargeBody || change.head.TailBytes+b.Length >= int64(w.store.options.ChunkBytes/2) {
 		err = w.seal(&change, b, p)
 	} else {
 		w.extendTail(&change, b, p.records)
 	}
+	change.head.Tally = format.Tally{Next: b.First + b.Count, Bytes: change.head.Bytes + p.size, Newest: b.Arrival}
 	w.changeLog(change)
 	return err
 }
@@ -62,16 +62,16 @@ func (w *write) extendTail(change *logChange, b format.Burst, records []byte) {
 	var headBuffer [format.MaxBurstHeadBytes]byte
 	stored := w.batch.SetJoined(w.keyOf(format.KindTail, change.log.id, uint64(b.First)), b.AppendHead(headBuffer[:0]), records)
 	// A tail that has left the cache stays out until a reader or a seal needs it.
-	if tail := change.log.cachedTail(); tail != nil || change.head.TailBytes == 0 {
-		tail = append(tail, stored...)
-		change.tail = tail
+	// But a seal cannot read a burst that is in flight, so that is kept.
+	if change.hasWholeTail() || w.store.replicated() {
+		change.tail = append(change.tail, stored...)
 	}
 	change.head.TailBytes += int64(len(stored))
 }
 
 // seal stores the tail and the burst as chunks of about equal size.
 func (w *write) seal(change *logChange, b format.Burst, p *pendingAppend) error {
-	tail, err := w.currentTail(change.log)
+	tail, err := w.wholeTail(change)
 	if err != nil {
 		return err
 	}
@@ -94,6 +94,6 @@ func (w *write) seal(change *logChange, b format.Burst, p *pendingAppend) error 
 		b.First += b.Count
 		h.Sealed = b.First
 	}
-	h.TailBytes = 0
+	h.TailBytes, change.tail = 0, nil
 	return nil
 }

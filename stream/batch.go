@@ -114,7 +114,7 @@ func (s *Store) CreateLog(b *Batch, options LogOptions) *Log {
 	b.creations = append(b.creations, func(w *write) error {
 		w.saveHead(log, format.Head{}, false)
 		w.urgent = w.urgent || !options.Transient
-		w.then(func() {
+		w.onApply(func() {
 			s.logsMu.Lock()
 			defer s.logsMu.Unlock()
 			s.logs[log.id] = log
@@ -131,7 +131,7 @@ func (b *Batch) DeleteLog(log *Log) {
 		if log.deleting {
 			return nil
 		}
-		current := log.applied
+		current := log.latest().head
 		for _, change := range w.changes {
 			if change.log == log {
 				current = change.head
@@ -139,8 +139,8 @@ func (b *Batch) DeleteLog(log *Log) {
 		}
 		w.saveHead(log, current, true)
 		w.urgent = w.urgent || !log.options.Transient
-		w.then(func() {
-			log.deleting = true
+		w.then(func() { log.deleting = true })
+		w.onApply(func() {
 			log.deleted.Store(true)
 			log.watchers.Wake()
 			log.markUntidy()
@@ -171,6 +171,9 @@ func (b *Batch) DeleteMetadata(key string) {
 // Metadata visits all metadata in key order. The value is valid only during
 // the visit, which must not call the store.
 func (s *Store) Metadata(visit func(key string, value []byte) error) error {
+	if err := s.awaitApplied(); err != nil {
+		return err
+	}
 	return s.scan(format.KindMetadata.All(), func(key, value []byte) error { return visit(string(key[1:]), value) })
 }
 
@@ -205,9 +208,11 @@ func (b *Batch) reset() {
 	*b = Batch{appends: b.appends[:0], positions: b.positions}
 }
 
-// Commit applies the batch and empties it, even if it fails. The ticket is
+// Commit writes the batch and empties it, even if it fails. The ticket is
 // synced when the changes are on disk. It is zero, and the fsync follows within
-// 200 ms, if the batch only appends to or settles in Async logs.
+// 200 ms, if the batch only appends to or settles in Async logs. In a cluster
+// it is zero only for an empty batch, and readers may not see the changes
+// until it is synced.
 func (s *Store) Commit(b *Batch) (Ticket, error) {
 	if b.Empty() {
 		return 0, nil
@@ -248,8 +253,7 @@ func (b *Batch) stage(w *write) error {
 			return err
 		}
 	}
-	// The clock is read once, before anything is applied, so a write is a
-	// deterministic command.
+	// All the messages of a batch arrive at one time.
 	now := w.store.Now().UnixMicro()
 	for index := range b.appends {
 		if err := w.append(&b.appends[index], now); err != nil {

@@ -10,7 +10,9 @@ import (
 	"github.com/runnel/runnel/retention"
 )
 
-func TestEverythingAtOnce(t *testing.T) {
+func TestEverythingAtOnce(t *testing.T) { forJournals(t, testEverythingAtOnce) }
+
+func testEverythingAtOnce(t *testing.T, newFixture fixtureMaker) {
 	const writers, rounds, perRound = 3, 300, 7
 	const total = writers * rounds * perRound
 	f := newFixture(t, Options{ChunkBytes: 512, CacheBytes: 1024})

@@ -151,7 +151,7 @@ func (c *Cursor) resolveTimeBound() {
 	// A write that has read the clock already holds this lock.
 	store.writing.Lock()
 	defer store.writing.Unlock()
-	c.untilOffset = c.log.applied.Next
+	c.untilOffset = c.log.End()
 }
 
 func (c *Cursor) walkForward(visit func(*Message) bool) Progress {

@@ -29,5 +29,5 @@ func (s *Store) WatchHealth(wake func()) (stop func()) { return s.engine.WatchHe
 
 func (s *Store) watchDisk(context.Context) error {
 	s.engine.SetLowDisk(s.engine.MeasureDisk())
-	return s.engine.MarkSynced(s.syncer.synced.Load())
+	return s.engine.MarkSynced(s.pipeline.synced.Load())
 }

@@ -13,7 +13,9 @@ func (s *Store) load() error {
 		return err
 	}
 	s.nextID.Store(s.counters.LastID)
-	s.syncer.applied = Ticket(s.counters.Commit)
+	s.pipeline.evaluated.Store(s.counters.Commit)
+	s.pipeline.applied.Store(s.counters.Commit)
+	s.activity.scheduled.Store(s.counters.Scheduled)
 	for _, step := range []struct {
 		kind format.Kind
 		load func(key, value []byte) error

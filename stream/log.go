@@ -13,6 +13,7 @@ import (
 // LogOptions are fixed when a log is created.
 type LogOptions struct {
 	// Async makes messages readable, and commits complete, before their fsync.
+	// In a cluster it does neither.
 	Async bool
 	// Transient deletes the log when the store is next opened. It implies Async.
 	Transient bool
@@ -49,14 +50,16 @@ type Log struct {
 	queuedToTidy atomic.Bool
 
 	mu sync.Mutex
-	// applied changes only under Store.writing too, so writes read it freely.
+	// inFlight is the last change that is evaluated and not yet applied, or nil.
+	inFlight *logChange
+	// applied is the head that the engine has.
 	applied format.Head
 	// visible is the part of applied that readers may see.
 	visible format.Tally
 	front   format.Front
 	policy  retention.Policy
 	groups  map[string]*Group
-	// tail caches the bursts from applied.sealed on, or is nil. Its bytes never
+	// tail caches the bursts from applied.Sealed on, or is nil. Its bytes never
 	// change, so readers share it.
 	tail []byte
 }
@@ -88,11 +91,7 @@ func (l *Log) Deleted() bool { return l.deleted.Load() }
 
 // End returns the offset that the next message will get. Unlike Stats, it
 // counts messages that await their fsync.
-func (l *Log) End() int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.applied.Next
-}
+func (l *Log) End() int64 { return l.latest().head.Next }
 
 // Stats describe what a log holds.
 type Stats struct {
@@ -142,10 +141,14 @@ func (v *view) stats() Stats {
 	}
 }
 
-// latest returns the log's head and tail as the last write left them. The caller holds Store.writing.
+// latest returns the log's head and tail as the last write left them.
+// They stay the latest for as long as the caller holds Store.writing.
 func (l *Log) latest() logChange {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.inFlight != nil {
+		return *l.inFlight
+	}
 	return logChange{log: l, head: l.applied, tail: l.tail}
 }
 
@@ -169,12 +172,15 @@ func (l *Log) markUntidy() {
 	}
 }
 
-// logChange is a log's new head, and its new tail if that is known.
+// logChange is a log's new head, and what memory has of its new tail.
 type logChange struct {
 	log  *Log
 	head format.Head
+	// tail is the last bursts of the tail. The engine has any that come before.
 	tail []byte
 }
+
+func (c *logChange) hasWholeTail() bool { return int64(len(c.tail)) == c.head.TailBytes }
 
 // changeLog stores a log's new head. A write changes each log at most once.
 func (w *write) changeLog(change logChange) {
@@ -182,17 +188,29 @@ func (w *write) changeLog(change logChange) {
 	w.changes = append(w.changes, change)
 }
 
-func (c logChange) install() {
+// pin makes later writes build on a change that is not applied yet.
+func (c *logChange) pin() {
+	c.log.mu.Lock()
+	defer c.log.mu.Unlock()
+	c.log.inFlight = c
+}
+
+// install points readers at a change that has been applied.
+func (c *logChange) install() {
 	l := c.log
+	var tail []byte
+	if c.hasWholeTail() {
+		tail = c.tail
+	}
 	l.mu.Lock()
-	resized := cap(l.tail) != cap(c.tail)
-	l.applied, l.tail = c.head, c.tail
+	resized := cap(l.tail) != cap(tail)
+	l.applied, l.tail = c.head, tail
+	if l.inFlight == c {
+		l.inFlight = nil
+	}
 	l.mu.Unlock()
 	if resized {
-		l.store.tails.charge(l, cap(c.tail))
-	}
-	if l.options.Async {
-		l.makeVisible(c.head.Tally)
+		l.store.tails.charge(l, cap(tail))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/format"
 )
 
@@ -25,11 +26,33 @@ type fixture struct {
 	t       testing.TB
 	options Options
 	clock   atomic.Int64 // microseconds
+	// delayed makes the store an attached one, and delays is then its journal.
+	delayed bool
+	delays  *delayingJournal
 }
 
 func newFixture(t testing.TB, options Options) *fixture {
 	t.Helper()
-	f := &fixture{t: t, options: options}
+	return startFixture(&fixture{t: t, options: options})
+}
+
+func newDelayedFixture(t testing.TB, options Options) *fixture {
+	t.Helper()
+	return startFixture(&fixture{t: t, options: options, delayed: true})
+}
+
+// fixtureMaker is newFixture or newDelayedFixture.
+type fixtureMaker func(testing.TB, Options) *fixture
+
+// forJournals runs a subtest on a local journal, and one on a journal that delays commits.
+func forJournals(t *testing.T, test func(*testing.T, fixtureMaker)) {
+	t.Run("local", func(t *testing.T) { test(t, newFixture) })
+	t.Run("delayed", func(t *testing.T) { test(t, newDelayedFixture) })
+}
+
+func startFixture(f *fixture) *fixture {
+	t := f.t
+	t.Helper()
 	f.clock.Store(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro())
 	f.options.Now = func() time.Time { return time.UnixMicro(f.clock.Load()) }
 	if f.options.Dir == "" {
@@ -52,9 +75,35 @@ func newFixture(t testing.TB, options Options) *fixture {
 
 func (f *fixture) open() {
 	f.t.Helper()
+	if f.delayed {
+		options := f.options.forEngine()
+		options.NoWAL = true
+		e, err := engine.Open(options)
+		check(f.t, err)
+		f.attach(e)
+		return
+	}
 	var err error
 	f.Store, err = Open(f.options)
 	check(f.t, err)
+}
+
+// Close also closes the journal and the engine of an attached store.
+func (f *fixture) Close() error {
+	if !f.delayed || !f.engine.HasDatabase() {
+		return f.Store.Close()
+	}
+	f.delays.resume()
+	err := f.Store.Close()
+	f.delays.stop()
+	return errors.Join(err, f.engine.Flush(), f.engine.Close())
+}
+
+func signal(channel chan<- struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
+	}
 }
 
 func (f *fixture) reopen() {
@@ -86,7 +135,7 @@ func (f *fixture) commit(b *Batch) {
 	f.t.Helper()
 	ticket, err := f.Commit(b)
 	check(f.t, err)
-	f.Wait(ticket)
+	check(f.t, f.Await(ticket))
 }
 
 func (f *fixture) createLog(options LogOptions) *Log {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -32,8 +33,8 @@ type logModel struct {
 	floor     int64
 	policy    retention.Policy
 	sequences map[string]int64
-	// follower reads a little at a time, while all else happens around it.
-	follower *Cursor
+	// cursor reads a little at a time, while all else happens around it.
+	cursor   *Cursor
 	followed int64
 }
 
@@ -85,8 +86,14 @@ type logHistory struct {
 	models []*logModel
 }
 
-func TestLogsAgreeWithASlice(t *testing.T) {
-	forSeeds(t, 16, func(t *testing.T, random *rand.Rand) {
+func TestLogsAgreeWithASlice(t *testing.T) { testLogsAgreeWithASlice(t, 16, newFixture) }
+
+func TestLogsAgreeWithASliceWhenCommitsAreDelayed(t *testing.T) {
+	testLogsAgreeWithASlice(t, 6, newDelayedFixture)
+}
+
+func testLogsAgreeWithASlice(t *testing.T, seeds int, newFixture fixtureMaker) {
+	forSeeds(t, seeds, func(t *testing.T, random *rand.Rand) {
 		options := Options{ChunkBytes: pick(random, 64, 256, 2048, 0), CacheBytes: pick[int64](random, 4, 2048, 0)}
 		h := &logHistory{fixture: newFixture(t, options), random: random}
 		for range 3 {
@@ -123,8 +130,10 @@ func (h *logHistory) step() {
 	index := h.random.IntN(len(h.models))
 	model := h.models[index]
 	switch roll := h.random.IntN(200); {
+	case roll < 15 && h.delayed:
+		h.appendAhead()
 	case roll < 80:
-		h.appendSome()
+		h.commit(h.someAppends())
 	case roll < 100:
 		h.advance(time.Duration(h.random.IntN(2000)) * time.Millisecond)
 	case roll < 104:
@@ -147,7 +156,7 @@ func (h *logHistory) step() {
 		for _, each := range h.models {
 			equal(h.t, "stats before a policy is given again", h.stats(h.Log(each.id)), each.stats())
 			h.Log(each.id).SetRetention(each.policy)
-			each.follower = nil
+			each.cursor = nil
 		}
 	case roll < 134:
 		h.delete(model)
@@ -170,7 +179,33 @@ func (h *logHistory) randomValue() string {
 	return fmt.Sprint("v", h.random.IntN(pick(h.random, 3, 300)))
 }
 
-func (h *logHistory) appendSome() {
+// appendAhead evaluates appends, and perhaps a pass of tidying, while earlier ones are not applied.
+func (h *logHistory) appendAhead() {
+	h.delays.hold()
+	var last Ticket
+	var tidying sync.WaitGroup
+	for range 2 + h.random.IntN(6) {
+		last = h.submit(h.someAppends())
+		switch h.random.IntN(6) {
+		case 0:
+			h.delays.step(1)
+		case 1:
+			h.read(h.Log(pick(h.random, h.models...).id), CursorOptions{Last: 1})
+		case 2:
+			tidying.Go(func() {
+				if err := h.Tidy(); err != nil {
+					h.t.Error(err)
+				}
+			})
+		}
+	}
+	h.delays.resume()
+	check(h.t, h.Await(last))
+	tidying.Wait()
+}
+
+// someAppends returns a batch of appends, which the models already have.
+func (h *logHistory) someAppends() *Batch {
 	var b Batch
 	for range pick(h.random, 1, 1, 3, 20, 120) {
 		model := pick(h.random, h.models...)
@@ -203,7 +238,7 @@ func (h *logHistory) appendSome() {
 		}
 		model.messages = append(model.messages, received{offset, arrival, entry.Size, string(entry.Head), string(entry.Body)})
 	}
-	h.commit(&b)
+	return &b
 }
 
 func (h *logHistory) randomTime(model *logModel) time.Time {
@@ -252,13 +287,13 @@ func (h *logHistory) compareSeek(model *logModel) {
 }
 
 func (h *logHistory) follow(model *logModel) {
-	if model.follower == nil {
+	if model.cursor == nil {
 		var err error
-		model.follower, err = h.Log(model.id).NewCursor(CursorOptions{From: model.followed})
+		model.cursor, err = h.Log(model.id).NewCursor(CursorOptions{From: model.followed})
 		check(h.t, err)
 	}
 	limit := h.random.IntN(100)
-	got, _, err := drain(model.follower, limit)
+	got, _, err := drain(model.cursor, limit)
 	check(h.t, err)
 	want := model.read(CursorOptions{From: model.followed})
 	equalSlices(h.t, "following", got, want[:min(limit, len(want))])

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"fmt"
+	"maps"
 
 	"github.com/runnel/runnel/stream/internal/format"
 )
@@ -10,7 +11,8 @@ const (
 	// MaxProducers is how many producers' sequences one log remembers. They are
 	// never forgotten, so a name made afresh for each run would grow for ever.
 	MaxProducers = 100_000
-	// maxCachedProducers bounds the sequences held in memory, over all logs.
+	// maxCachedProducers bounds the sequences held in memory, over all logs, but
+	// for those in flight.
 	maxCachedProducers = 32 << 10
 )
 
@@ -24,10 +26,22 @@ type producerName struct {
 
 func (p producerName) key() []byte { return format.ProducerKey(p.log, p.name) }
 
+// cachedSequence is a producer's highest sequence, and the commit that stores it.
+type cachedSequence struct {
+	sequence int64
+	commit   uint64
+}
+
 // AdmitProducer refuses a new producer's name if the log has MaxProducers.
 func (l *Log) AdmitProducer(name []byte) error {
-	if l.view().applied.Producers < MaxProducers {
+	if l.latest().head.Producers < MaxProducers {
 		return nil
+	}
+	// The name may be one of those that are in flight.
+	if l.latest().head.Producers > l.view().applied.Producers {
+		if err := l.store.awaitApplied(); err != nil {
+			return err
+		}
 	}
 	if err := l.store.beginRead(); err != nil {
 		return err
@@ -65,7 +79,9 @@ func (u *sequenceUpdate) advance(name string, sequence int64) (fresh bool, err e
 	store, producer := u.write.store, producerName{u.log.id, name}
 	highest, known := u.highest[producer]
 	if !known {
-		highest, known = store.producers[producer]
+		var cached cachedSequence
+		cached, known = store.producers[producer]
+		highest = cached.sequence
 	}
 	if !known {
 		highest, known, err = store.readSequence(producer)
@@ -95,10 +111,11 @@ func (u *sequenceUpdate) save() {
 	w.then(func() {
 		store.activity.duplicates.Add(u.duplicates)
 		for producer, sequence := range u.highest {
-			if len(store.producers) >= maxCachedProducers {
-				clear(store.producers)
-			}
-			store.producers[producer] = sequence
+			store.producers[producer] = cachedSequence{sequence, w.counters.Commit}
+		}
+		if len(store.producers) > maxCachedProducers {
+			applied := store.pipeline.applied.Load()
+			maps.DeleteFunc(store.producers, func(_ producerName, cached cachedSequence) bool { return cached.commit <= applied })
 		}
 	})
 }

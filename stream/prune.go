@@ -40,7 +40,8 @@ type chunkEdit struct {
 	messages, bytes int64           // that go
 }
 
-// prune removes unwanted messages from storage, in bounded writes.
+// prune removes unwanted messages from storage, in bounded writes. No two of
+// them concern one chunk, so none waits for the one before.
 func (l *Log) prune(ctx context.Context, r removal) error {
 	start := l.view().front.Pruned
 	for offset, done := start, false; !done; {
@@ -127,8 +128,9 @@ func (l *Log) applyEdits(w *write, f *format.Front, r *removal, edits []chunkEdi
 			f.Pruned = edit.end
 		}
 	}
-	if last && r.rewrite && r.below > l.applied.Sealed && l.applied.TailBytes > 0 && !l.deleted.Load() {
-		tail, err := w.currentTail(l)
+	latest := l.latest()
+	if last && r.rewrite && r.below > latest.head.Sealed && latest.head.TailBytes > 0 && !l.deleting {
+		tail, err := w.wholeTail(&latest)
 		if err != nil {
 			return err
 		}

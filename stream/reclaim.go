@@ -113,7 +113,10 @@ func (s *Store) reclaimSegment(ctx context.Context, number uint64) error {
 	if len(garbage) == 0 {
 		return nil
 	}
-	_, err = s.write(func(w *write) error {
+	first, last := garbage[0].Address, garbage[len(garbage)-1].Address
+	keys := format.Between(format.KindPayload.Key(first), format.KindPayload.Key(last+1))
+	err = s.writeAndApply(func(w *write) error {
+		w.compact = []format.KeyRange{keys}
 		for _, payload := range garbage {
 			w.batch.Delete(w.keyOf(format.KindPayload, payload.Address))
 		}
@@ -122,19 +125,17 @@ func (s *Store) reclaimSegment(ctx context.Context, number uint64) error {
 	if err != nil {
 		return err
 	}
-	first, last := garbage[0].Address, garbage[len(garbage)-1].Address
-	if err := s.engine.Compact(ctx, format.Between(format.KindPayload.Key(first), format.KindPayload.Key(last+1))); err != nil {
+	if err := s.engine.Compact(ctx, keys); err != nil {
 		return err
 	}
 	// The garbage is forgotten last, so that a crash before here repeats the work.
-	_, err = s.write(func(w *write) error {
+	return s.writeAndApply(func(w *write) error {
 		for _, payload := range garbage {
 			w.remove(w.keyOf(format.KindGarbage, payload.Address), 0)
 			w.account(payload.Address, format.Segment{Garbage: -payload.Length})
 		}
 		return nil
 	})
-	return err
 }
 
 // compactSmallKeys compacts all but the payloads, once enough of them are dead.
@@ -165,9 +166,9 @@ func (r *reclaimer) compactSmallKeys(ctx context.Context, deadBytes int64) error
 		}
 	}
 	r.smallKeysCompacted = time.Now()
-	_, err = s.write(func(w *write) error {
+	return s.writeAndApply(func(w *write) error {
 		w.counters.DeadBytes -= deadBytes
+		w.compact = pieces
 		return nil
 	})
-	return err
 }

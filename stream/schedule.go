@@ -39,7 +39,7 @@ func (b *Batch) Schedule(due time.Time, parts ...[]byte) {
 		w.set(key, value)
 		w.counters.Scheduled++
 		w.urgent = true
-		w.then(func() { w.store.schedule.added(key) })
+		w.onApply(func() { w.store.schedule.added(key) })
 		return nil
 	})
 }
@@ -75,6 +75,10 @@ func (s *Store) WatchSchedule(wake func()) (stop func()) { return s.schedule.wat
 // until they are unscheduled. It also returns when the next entry is due, or
 // the zero time if there is no other. Only one goroutine may call it.
 func (s *Store) Due(maxBytes int) (due []Scheduled, next time.Time, err error) {
+	// An entry whose removal is in flight would be returned again.
+	if err := s.awaitApplied(); err != nil {
+		return nil, time.Time{}, err
+	}
 	state, keys := &s.schedule, format.KindScheduled.All()
 	state.mu.Lock()
 	if state.from != nil {

@@ -10,6 +10,10 @@ import (
 )
 
 func TestScheduleAgreesWithASortedSlice(t *testing.T) {
+	forJournals(t, testScheduleAgreesWithASortedSlice)
+}
+
+func testScheduleAgreesWithASortedSlice(t *testing.T, newFixture fixtureMaker) {
 	type entry struct {
 		due   int64
 		value string

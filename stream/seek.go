@@ -8,6 +8,12 @@ import (
 // OffsetAt returns the offset of the first retained message that arrived at or
 // after the time. If none has, it returns End.
 func (l *Log) OffsetAt(at time.Time) (int64, error) {
+	// The message may be among those in flight, which cannot be read yet.
+	if l.End() > l.view().applied.Next {
+		if err := l.store.awaitApplied(); err != nil {
+			return 0, err
+		}
+	}
 	v, err := l.retainedView()
 	if err != nil {
 		return 0, err

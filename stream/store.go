@@ -1,20 +1,19 @@
 // Package stream is a durable store of append-only logs, on Pebble. It knows
 // nothing of AMQP: a message is an opaque head and body, with hashed terms.
 //
-// A [Batch] is the one way to change anything, and commits whole. A log is
-// read by a [Cursor], which only reads, or through a [Group], which also
-// records what is settled. docs/format.md describes what is on disk.
+// A [Batch] holds changes that commit whole. A log is read by a [Cursor], which
+// only reads, or through a [Group], which also records what is settled.
+// docs/format.md describes what is on disk.
 //
-// Locks nest in this order: Store.keepOpen, Store.tidying or the reclaimer's,
-// a Group, a Log's trimming lock, Store.writing, Store.reading, and last the
-// short locks that are never held across I/O.
+// Locks nest in this order: Store.keepOpen; Store.tidying or the reclaimer's;
+// Groups, by ID; a Log's trimming lock; Store.writing; then either Store.reading
+// or the pipeline's; and last the short locks that are never held across I/O.
 package stream
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -24,6 +23,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/runnel/runnel/stream/internal/commit"
 	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/format"
 )
@@ -89,153 +89,50 @@ func (o Options) withDefaults(e engine.Options) Options {
 type Store struct {
 	options Options
 	engine  *engine.Engine
-	nextID  atomic.Uint64
+	journal commit.Journal
+	// local is the journal too, unless the store came from Attach.
+	local  *commit.Local
+	nextID atomic.Uint64
 
-	// writing orders all writes, and guards the fields beneath it.
+	// writing orders all writes, and guards the fields beneath it. They are as
+	// the last write left them, whether or not that is applied.
 	writing  sync.Mutex
 	closed   bool
 	counters format.Counters
 	segments map[uint64]format.Segment
-	scratch  writeScratch
+	// producers caches sequences, and holds all those that are in flight.
+	producers map[producerName]cachedSequence
+	scratch   writeScratch
 
 	// reading is held, shared, for each bounded read. Taking it exclusively
 	// waits out every reader that may still see data that is about to go.
 	reading sync.RWMutex
-	// keepOpen keeps Pebble open for Backup and Tidy, without holding up readers.
+	// keepOpen keeps the engine open for Backup and Tidy, without holding up readers.
 	keepOpen sync.Mutex
-	// released is set, under both of those locks, when Pebble is closed.
+	// released is set, under both of those locks, when the store lets go of the engine.
 	released bool
 
 	logsMu sync.Mutex
 	logs   map[uint64]*Log
 
-	syncer   syncer
+	pipeline pipeline
 	schedule scheduleState
 	tails    tailCache
 	pins     pinSet
 	activity activity
-	// producers caches stored sequences. It is guarded by writing.
-	producers map[producerName]int64
 	// untidy and unsaved are the logs and groups that background work must visit.
 	untidy  workSet[*Log]
 	unsaved workSet[*Group]
 	// tidying makes whoever runs Tidy the only one who changes sealed chunks.
+	// Its holder waits for its writes to be applied before it lets go.
 	tidying   sync.Mutex
 	reclaimer reclaimer
 
+	// running ends when the store starts to stop.
+	running    context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
 	closeOnce  sync.Once
-}
-
-// Open opens the store in options.Dir, or creates one. It refuses, and changes
-// nothing in, a directory that is in use, damaged, or in a newer format.
-func Open(options Options) (*Store, error) {
-	engineOptions := options.forEngine()
-	// Loading reads every record that start-up needs, so it meets their damage before anything is written.
-	engineOptions.Check = func(e *engine.Engine) error { return newStore(e, options).load() }
-	e, err := engine.Open(engineOptions)
-	if err != nil {
-		return nil, fmt.Errorf("data directory %s: %w", options.Dir, err)
-	}
-	s := newStore(e, options)
-	if err := s.open(); err != nil {
-		return nil, errors.Join(fmt.Errorf("data directory %s: %w", options.Dir, err), s.release())
-	}
-	var ctx context.Context
-	ctx, s.stop = context.WithCancel(context.Background())
-	s.background.Go(func() { s.syncLoop(ctx) })
-	s.every(ctx, saveInterval, s.saveGroups)
-	s.every(ctx, watchInterval, s.watchDisk)
-	s.every(ctx, tidyInterval, s.tidyLogs)
-	s.every(ctx, tidyInterval, s.reclaimer.reclaim)
-	return s, nil
-}
-
-func newStore(e *engine.Engine, options Options) *Store {
-	s := &Store{
-		options:   options.withDefaults(e.Options()),
-		engine:    e,
-		segments:  map[uint64]format.Segment{},
-		logs:      map[uint64]*Log{},
-		producers: map[producerName]int64{},
-	}
-	s.syncer.init()
-	s.reclaimer.store, s.reclaimer.smallKeysCompacted = s, time.Now()
-	s.tails.limit = int(e.Options().TailCacheBytes())
-	return s
-}
-
-func (s *Store) open() error {
-	if err := s.load(); err != nil {
-		return err
-	}
-	// Recovery may have read commits that were never synced. They are about to
-	// be shown to readers, so they must be on disk first.
-	if err := s.markClean(false); err != nil {
-		return err
-	}
-	s.engine.SetLowDisk(s.engine.MeasureDisk())
-	return nil
-}
-
-// Close saves what is unsaved, and stops the store.
-func (s *Store) Close() error {
-	err := ErrClosed
-	s.closeOnce.Do(func() {
-		s.stop()
-		s.background.Wait()
-		err = errors.Join(s.saveGroups(context.Background()), s.saveFloors(), s.markClean(true))
-		s.writing.Lock()
-		s.closed = true
-		s.writing.Unlock()
-		// Tables report damage, whereas the write-ahead log takes it for a torn write.
-		err = errors.Join(err, s.syncApplied(), s.engine.Flush(), s.release())
-	})
-	return err
-}
-
-// markClean records, durably, whether the store is stopping in good order.
-func (s *Store) markClean(clean bool) error {
-	_, err := s.write(func(w *write) error {
-		w.counters.Clean = clean
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	if err := s.syncApplied(); err != nil {
-		return err
-	}
-	return s.engine.MarkSynced(s.syncer.synced.Load())
-}
-
-func (s *Store) release() error {
-	s.keepOpen.Lock()
-	defer s.keepOpen.Unlock()
-	s.reading.Lock()
-	defer s.reading.Unlock()
-	s.released = true
-	return s.engine.Close()
-}
-
-// every runs work at the interval until the context ends.
-func (s *Store) every(ctx context.Context, interval time.Duration, work func(context.Context) error) {
-	s.background.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-			}
-			// Damage has been logged once already, where it was found.
-			if err := work(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, ErrDamaged) {
-				s.options.Logger.Error("background work failed", "error", err)
-			}
-		}
-	})
 }
 
 // Now reads the store's clock.

@@ -46,12 +46,6 @@ func (c *tailCache) charge(log *Log, bytes int) {
 	}
 }
 
-func (l *Log) cachedTail() []byte {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.tail
-}
-
 // cacheTail keeps a tail that was read from storage, if the log has not moved on from that head.
 func (l *Log) cacheTail(tail []byte, readAt format.Head) {
 	l.mu.Lock()
@@ -75,21 +69,28 @@ func readTail(iterator *engine.Iterator, h format.Head) ([]byte, error) {
 	return tail, err
 }
 
-// currentTail returns a log's tail, reading it if it is not cached.
-func (w *write) currentTail(log *Log) ([]byte, error) {
-	h, tail := log.applied, log.cachedTail()
-	if tail == nil && h.TailBytes > 0 {
-		iterator, err := w.store.engine.NewIterator(h.TailKeys(log.id))
-		if err != nil {
-			return nil, err
-		}
-		tail, err = readTail(iterator, h)
-		if err != nil {
-			return nil, err
-		}
+// wholeTail returns the tail of a log's latest change, reading from the engine
+// the bursts that memory does not have.
+func (w *write) wholeTail(latest *logChange) ([]byte, error) {
+	if latest.hasWholeTail() {
+		return latest.tail, nil
 	}
-	if int64(len(tail)) != h.TailBytes {
-		return nil, fmt.Errorf("%w: log %d has %d bytes of its tail, not %d", ErrDamaged, log.id, len(tail), h.TailBytes)
+	stored := latest.head
+	for first := range format.Bursts(latest.tail) {
+		stored.Next = first.First
+		break
+	}
+	iterator, err := w.store.engine.NewIterator(stored.TailKeys(latest.log.id))
+	if err != nil {
+		return nil, err
+	}
+	tail, err := readTail(iterator, stored)
+	if err != nil {
+		return nil, err
+	}
+	tail = append(tail, latest.tail...)
+	if int64(len(tail)) != latest.head.TailBytes {
+		return nil, fmt.Errorf("%w: log %d has %d bytes of its tail, not %d", ErrDamaged, latest.log.id, len(tail), latest.head.TailBytes)
 	}
 	return tail, nil
 }
@@ -107,7 +108,7 @@ func (w *write) replaceTail(log *Log, old, tail []byte) {
 	for b, encoded := range format.Bursts(tail) {
 		w.set(w.keyOf(format.KindTail, log.id, uint64(b.First)), encoded)
 	}
-	change := logChange{log: log, head: log.applied, tail: tail}
+	change := logChange{log: log, head: log.latest().head, tail: tail}
 	change.head.TailBytes = int64(len(tail))
 	w.changeLog(change)
 }

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -39,7 +40,7 @@ func (s *Store) Tidy() error {
 	if s.released {
 		return ErrClosed
 	}
-	ctx := context.Background()
+	ctx := s.running
 	return errors.Join(s.saveGroups(ctx), s.tidyLogs(ctx), s.reclaimer.reclaim(ctx))
 }
 
@@ -59,7 +60,8 @@ func (s *Store) tidyLogs(ctx context.Context) (err error) {
 			err = failure
 		}
 	}
-	return err
+	// A pass visits each log once, and the next must read what this one wrote.
+	return cmp.Or(s.awaitApplied(), err)
 }
 
 // tidyUp reports whether the log needs another pass even if nothing happens to it.
@@ -181,7 +183,7 @@ func (s *Store) removeAll(ctx context.Context, keys format.KeyRange) error {
 		if err != nil || len(found) < tidyBatchKeys {
 			return err
 		}
-		keys.Lower = found[len(found)-1].key
+		keys.Lower = format.Successor(found[len(found)-1].key)
 	}
 	return ctx.Err()
 }

@@ -3,19 +3,25 @@ package stream
 import (
 	"encoding/binary"
 
+	"github.com/runnel/runnel/stream/internal/commit"
 	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/format"
 )
 
-// write is one Pebble batch in the making, with the changes to memory that go
-// with it. None of them shows until the batch is applied, so a write that
+// write is one batch being evaluated, with the changes to memory that go with
+// it. None of them is made until the journal has the batch, so a write that
 // fails part of the way through has no effect.
+//
+// Earlier writes may not be applied yet. So a write takes a log's head and tail
+// from Log.latest, and reads from the engine only what none of them can change.
 type write struct {
 	*writeScratch
 	store    *Store
 	counters format.Counters
 	// urgent is set if someone will wait for this write's fsync.
 	urgent bool
+	// compact lists ranges that other nodes should compact once they have applied the write.
+	compact []format.KeyRange
 }
 
 // writeScratch is the memory that one write leaves for the next.
@@ -23,14 +29,16 @@ type writeScratch struct {
 	batch    *engine.Batch
 	changes  []logChange
 	segments map[uint64]format.Segment
-	effects  []func()
+
+	evaluatedEffects, appliedEffects []func()
 
 	key, value []byte
 	summarizer format.Summarizer
 	current    write
 }
 
-// write builds and applies one write. It returns a ticket if the write is urgent.
+// write evaluates one write and gives it to the journal, which may apply it only
+// later. It returns a ticket if the write is urgent, or the store is replicated.
 func (s *Store) write(build func(*write) error) (Ticket, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
@@ -42,10 +50,18 @@ func (s *Store) write(build func(*write) error) (Ticket, error) {
 	if err := build(w); err != nil {
 		return 0, s.engine.Inspect(err)
 	}
-	if err := w.apply(); err != nil || !w.urgent {
+	if err := w.submit(); err != nil || !w.urgent {
 		return 0, err
 	}
 	return Ticket(w.counters.Commit), nil
+}
+
+// writeAndApply is write for a job that goes on to read what it wrote.
+func (s *Store) writeAndApply(build func(*write) error) error {
+	if _, err := s.write(build); err != nil {
+		return err
+	}
+	return s.awaitApplied()
 }
 
 func (s *Store) beginWrite() *write {
@@ -54,38 +70,42 @@ func (s *Store) beginWrite() *write {
 		scratch.batch = s.engine.NewBatch()
 		scratch.segments = map[uint64]format.Segment{}
 	}
-	scratch.current = write{writeScratch: scratch, store: s, counters: s.counters}
+	scratch.current = write{writeScratch: scratch, store: s, counters: s.counters, urgent: s.replicated()}
 	return &scratch.current
 }
 
 func (w *write) end() {
 	w.batch.Reset()
 	clear(w.changes)
-	clear(w.effects)
+	clear(w.evaluatedEffects)
+	clear(w.appliedEffects)
 	clear(w.segments)
-	w.changes, w.effects = w.changes[:0], w.effects[:0]
+	w.changes, w.evaluatedEffects, w.appliedEffects = w.changes[:0], w.evaluatedEffects[:0], w.appliedEffects[:0]
 }
 
-func (w *write) apply() error {
+// submit appends the write to the journal, and makes it the one that the next builds on.
+func (w *write) submit() error {
 	s := w.store
 	w.saveSegments()
 	w.counters.Commit++
 	w.counters.LastID = s.nextID.Load()
 	w.value = w.counters.Append(w.value[:0])
 	w.set(w.keyOf(format.KindCounters), w.value)
-	if err := s.engine.Apply(w.batch); err != nil {
+	if err := w.batch.Err(); err != nil {
 		return err
 	}
-	s.counters = w.counters
-	s.activity.scheduled.Store(w.counters.Scheduled)
-	w.installSegments()
-	for _, change := range w.changes {
-		change.install()
+	if err := s.pipeline.admit(w); err != nil {
+		return err
 	}
-	for _, effect := range w.effects {
+	entry := commit.Entry{Number: w.counters.Commit, Batch: w.batch, Compact: w.compact, Urgent: w.urgent}
+	if err := s.journal.Append(entry); err != nil {
+		return s.pipeline.end(err)
+	}
+	s.counters = w.counters
+	w.installSegments()
+	for _, effect := range w.evaluatedEffects {
 		effect()
 	}
-	s.syncer.advance(w)
 	return nil
 }
 
@@ -103,5 +123,10 @@ func (w *write) remove(key []byte, valueBytes int) {
 	w.batch.Delete(key)
 }
 
-// then runs the effect once the write is applied.
-func (w *write) then(effect func()) { w.effects = append(w.effects, effect) }
+// then runs the effect once the journal has the write, before the next is
+// evaluated. It is for what later writes must see.
+func (w *write) then(effect func()) { w.evaluatedEffects = append(w.evaluatedEffects, effect) }
+
+// onApply runs the effect once the write is in the engine. It is for what readers
+// see. The effect runs under the pipeline's lock, and may take only short locks.
+func (w *write) onApply(effect func()) { w.appliedEffects = append(w.appliedEffects, effect) }
