@@ -18,6 +18,7 @@ import (
 	"github.com/runnel/runnel/retention"
 	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/format"
+	"github.com/runnel/runnel/stream/internal/repair"
 )
 
 // populate stores some of every kind of record. Nothing in it changes by itself afterwards.
@@ -205,7 +206,7 @@ func (c contents) checkRepairedLog(f *fixture, found LogReport) {
 	for _, m := range want {
 		_, listed := slices.BinarySearchFunc(found.Lost, m.offset, func(lost Range, offset int64) int { return format.Range(lost).Compare(offset) })
 		copied, present := byOffset[m.offset]
-		endUnknown := log.End() >= unknownEndSkip && m.offset >= log.End()-unknownEndSkip
+		endUnknown := log.End() >= repair.UnknownEndSkip && m.offset >= log.End()-repair.UnknownEndSkip
 		if present && (copied != m || listed) || !present && !listed && !endUnknown {
 			t.Fatalf("message %v: copied as %v, listed as lost %v", m, copied, listed)
 		}

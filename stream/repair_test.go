@@ -13,6 +13,7 @@ import (
 
 	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/format"
+	"github.com/runnel/runnel/stream/internal/repair"
 )
 
 func TestRepairKeepsAllButALostBody(t *testing.T) {
@@ -53,7 +54,7 @@ func TestRepairLooksBeneathADamagedTable(t *testing.T) {
 	equal(t, "healthy", report.Healthy(), false)
 	equal(t, "metadata", len(report.Metadata), len(want.metadata))
 	equal(t, "the older messages are kept", report.Logs[0].Messages >= int64(len(want.messages[want.stream])), true)
-	equal(t, "offsets move on", report.Logs[0].Next > unknownEndSkip, true)
+	equal(t, "offsets move on", report.Logs[0].Next > repair.UnknownEndSkip, true)
 }
 
 // tableLosses are the ways in which a table is lost whole.
@@ -87,7 +88,7 @@ func TestRepairDoubtsWhatALostTableHeld(t *testing.T) {
 			report, err := Repair(f.options, "/repaired")
 			check(t, err)
 			equal(t, "messages", report.Logs[0].Messages, 5)
-			equal(t, "offsets move on", report.Logs[0].Next > unknownEndSkip, true)
+			equal(t, "offsets move on", report.Logs[0].Next > repair.UnknownEndSkip, true)
 		})
 	}
 }

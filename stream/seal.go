@@ -9,13 +9,6 @@ func (w *write) sealChunk(log *Log, first, end int64, parts ...[]byte) error {
 	return w.saveSummary(log, format.Summary{First: first, End: end, Payload: payload}, chunk)
 }
 
-// sealHole covers offsets that have no message. It bears the arrival time of
-// the message before, so that times still never decrease.
-func (w *write) sealHole(log *Log, first, end, arrival int64) {
-	// An empty chunk cannot be malformed.
-	_ = w.saveSummary(log, format.Summary{First: first, End: end, Oldest: arrival, Newest: arrival}, nil)
-}
-
 // saveSummary completes a summary from its chunk, and stores it.
 func (w *write) saveSummary(log *Log, s format.Summary, chunk []byte) error {
 	err := w.summarizer.Summarize(&s, chunk, log.options.MinFilterBytes)

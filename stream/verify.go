@@ -1,11 +1,9 @@
 package stream
 
 import (
-	"errors"
 	"fmt"
 
-	"github.com/runnel/runnel/stream/internal/engine"
-	"github.com/runnel/runnel/stream/internal/format"
+	"github.com/runnel/runnel/stream/internal/repair"
 )
 
 // Report is what Verify or Repair found in a directory.
@@ -56,16 +54,8 @@ func (r Report) firstProblem() string {
 // error means that the directory could not be examined. If the damage is to the
 // records that lead to the messages, the report has only Problems.
 func Verify(options Options) (Report, error) {
-	v, err := beginSurvey(options)
-	if err != nil {
-		return Report{}, err
-	}
-	if v.openSource() {
-		v.run()
-	} else if len(v.report.Problems) > 0 {
-		v.problem("the logs were not examined: only a repair can tell what they have lost")
-	}
-	return v.finish()
+	found, err := repair.Verify(options.forRepair())
+	return newReport(found), err
 }
 
 // Repair copies what is readable in a store that is not running to toDir, which
@@ -79,46 +69,22 @@ func Verify(options Options) (Report, error) {
 // oldest message, and a consumed log that has lost its group gets one named "".
 // Metadata may be left naming a log of which nothing was readable.
 func Repair(options Options, toDir string) (Report, error) {
-	v, err := beginSurvey(options)
-	if err != nil {
-		return Report{}, err
-	}
-	options.Dir = toDir
-	staging, err := engine.Stage(options.forEngine())
-	if err != nil {
-		return Report{}, errors.Join(fmt.Errorf("repairing into %s: %w", toDir, err), v.source.release())
-	}
-	v.target = newStore(staging.Engine, options)
-	v.fail(v.copyToTarget(staging))
-	v.fail(v.target.release())
-	report, err := v.finish()
-	if err == nil {
-		err = staging.Finish(format.Version)
-	}
-	if err != nil {
-		return report, errors.Join(fmt.Errorf("repairing into %s: %w", toDir, err), staging.Discard())
-	}
-	return report, nil
+	found, err := repair.Copy(options.forRepair(), toDir)
+	return newReport(found), err
 }
 
-func (v *survey) copyToTarget(staging *engine.Staging) error {
-	target := v.target
-	if err := staging.CreateDatabase(); err != nil {
-		return err
-	}
-	if !v.openSource() {
-		if err := v.rebuildSource(staging); err != nil {
-			return err
+func (o Options) forRepair() repair.Options {
+	return repair.Options{Source: o.forEngine(), OnProgress: o.OnProgress}
+}
+
+func newReport(found repair.Report) Report {
+	report := Report{Problems: found.Problems, Metadata: found.Metadata, Scheduled: found.Scheduled}
+	for _, log := range found.Logs {
+		converted := LogReport{ID: log.ID, Stats: Stats(log.Stats), Problems: log.Problems}
+		for _, lost := range log.Lost {
+			converted.Lost = append(converted.Lost, Range(lost))
 		}
+		report.Logs = append(report.Logs, converted)
 	}
-	v.run()
-	if v.err != nil {
-		return nil // finish reports it
-	}
-	return errors.Join(target.markClean(true), target.engine.Flush())
-}
-
-func (v *survey) finish() (Report, error) {
-	v.progress(v.total)
-	return v.report, errors.Join(v.err, v.source.release())
+	return report
 }

@@ -14,6 +14,7 @@ type Kind byte
 // The kinds of key, each with the rest of its key and its value.
 const (
 	KindCounters  Kind = '#' // the store's counters
+	KindClock     Kind = 'c' // the corrections of the clock
 	KindFront     Kind = 'f' // log: what has been removed from it
 	KindGroup     Kind = 'g' // group: its name, settings and position
 	KindHead      Kind = 'h' // log: its options, and what has been appended
@@ -26,7 +27,7 @@ const (
 	KindSegment   Kind = 'v' // segment: its live and garbage bytes
 	KindGarbage   Kind = 'w' // address: the size of a payload that is not wanted
 	// KindScheduled holds whole messages, so it lies beyond the keys that all other traffic spans.
-	KindScheduled Kind = 'x' // due time, ID: a scheduled entry
+	KindScheduled Kind = 'x' // due time, ID, and any delay: a scheduled entry
 	// KindPayload sorts last and its addresses only grow, so new payloads overlap
 	// no older table and are never compacted because of newer writes.
 	KindPayload Kind = 'z' // address: a chunk, or part of a large body
