@@ -31,16 +31,16 @@ func (w *walker) probeRun(offset int64, probe *filter.Probe) (found format.Run, 
 		iterator := w.runs[kind]
 		w.key = format.AppendRunKey(w.key[:0], w.log.id, kind, offset+1)
 		if !iterator.SeekGE(w.key) {
-			w.fail(iterator.Error())
+			w.check(iterator.Error())
 			break
 		}
 		value, err := iterator.ValueAndErr()
-		if !w.fail(err) {
+		if !w.check(err) {
 			break
 		}
 		var candidate format.Run
 		terms, err := candidate.Decode(iterator.Key(), value)
-		if !w.fail(err) || candidate.First > offset {
+		if !w.check(err) || candidate.First > offset {
 			break
 		}
 		found = candidate

@@ -38,11 +38,11 @@ func (w *walker) end() error {
 	store := w.log.store
 	for _, iterator := range w.runs {
 		if iterator != nil {
-			w.fail(iterator.Close())
+			w.check(iterator.Close())
 		}
 	}
 	if w.summaries != nil {
-		w.fail(w.summaries.Close())
+		w.check(w.summaries.Close())
 	}
 	store.endRead()
 	if w.chunksRead+w.chunksSkipped > 0 {
@@ -54,8 +54,8 @@ func (w *walker) end() error {
 	return store.engine.Inspect(err)
 }
 
-// fail records an error, if there is one, and reports whether all is still well.
-func (w *walker) fail(err error) bool {
+// check records an error, if there is one, and reports whether all is still well.
+func (w *walker) check(err error) bool {
 	if w.err == nil {
 		w.err = err
 	}
@@ -64,7 +64,7 @@ func (w *walker) fail(err error) bool {
 
 func (w *walker) open(keys format.KeyRange) *engine.Iterator {
 	iterator, err := w.log.store.engine.NewIterator(keys)
-	w.fail(err)
+	w.check(err)
 	return iterator
 }
 
@@ -100,12 +100,12 @@ func (w *walker) seekSealed(offset int64) bool {
 
 func (w *walker) arrive(valid bool) bool {
 	if !valid {
-		w.fail(w.summaries.Error())
+		w.check(w.summaries.Error())
 		return false
 	}
 	value, err := w.summaries.ValueAndErr()
 	w.atTail = false
-	return w.fail(err) && w.fail(w.chunk.Decode(w.summaries.Key(), value))
+	return w.check(err) && w.check(w.chunk.Decode(w.summaries.Key(), value))
 }
 
 // checkReaches makes sure that no chunk has gone missing before the current
@@ -113,7 +113,7 @@ func (w *walker) arrive(valid bool) bool {
 func (w *walker) checkReaches(offset int64) bool {
 	if w.err == nil && w.chunk.First > offset && !w.log.options.Consumed && !w.log.deleted.Load() {
 		if from := max(offset, w.log.view().front.Floor); w.chunk.First > from {
-			w.fail(fmt.Errorf("%w: offsets %d to %d are missing", ErrDamaged, from, w.chunk.First-1))
+			w.check(fmt.Errorf("%w: offsets %d to %d are missing", ErrDamaged, from, w.chunk.First-1))
 		}
 	}
 	return w.err == nil
@@ -140,12 +140,12 @@ func (w *walker) read(from int64, m *Message, visit func(*Message) bool) (finish
 func (w *walker) load(use func(chunk []byte) error) bool {
 	w.chunksRead++
 	if !w.atTail {
-		return w.fail(w.log.store.engine.ReadPayload(w.chunk.Payload, use))
+		return w.check(w.log.store.engine.ReadPayload(w.chunk.Payload, use))
 	}
-	if w.view.tail == nil && w.view.applied.TailBytes > 0 && !w.fail(w.loadTail()) {
+	if w.view.tail == nil && w.view.applied.TailBytes > 0 && !w.check(w.loadTail()) {
 		return false
 	}
-	return w.fail(use(w.view.tail))
+	return w.check(use(w.view.tail))
 }
 
 // loadTail reads through a clone of the iterator that found no chunk at the

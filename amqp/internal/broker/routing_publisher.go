@@ -265,6 +265,10 @@ func (p *Publisher) endMove() (err error) {
 // Commit writes the batch. Once the ticket is synced, all that was ever given to the publisher is safe.
 func (p *Publisher) Commit() (stream.Ticket, error) {
 	ticket, err := p.vhost.broker.store.Commit(&p.batch)
+	if ticket == 0 && err == nil && p.published > 0 {
+		// A node that has lost the lead must not confirm what it did not write.
+		ticket, err = p.vhost.broker.store.CommitEmpty()
+	}
 	p.ticket = max(p.ticket, ticket)
 	if p.published > 0 {
 		p.vhost.broker.Counters.Published.Add(p.published)

@@ -31,8 +31,17 @@ func (b *Broker) change(lock sync.Locker, build func(*change) error) error {
 	if err := b.apply(lock, build); err != nil {
 		return err
 	}
-	b.store.Wait(stream.Ticket(b.lastChange.Load()))
-	return nil
+	return b.awaitChanges()
+}
+
+// awaitChanges returns once every change so far is on disk. In a cluster it also
+// makes sure that this node still leads, so that an answer from memory is current.
+func (b *Broker) awaitChanges() error {
+	ticket, err := b.store.CommitEmpty()
+	if err != nil {
+		return err
+	}
+	return b.store.Await(max(ticket, stream.Ticket(b.lastChange.Load())))
 }
 
 // apply is change without the wait.

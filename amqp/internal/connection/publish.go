@@ -178,7 +178,7 @@ func (c *Connection) settlePublishes() error {
 	ticket, err := c.commit()
 	if !c.store.Synced(ticket) {
 		c.writer.wake() // for the answers so far
-		c.store.Wait(ticket)
+		err = c.store.Await(ticket)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
