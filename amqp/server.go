@@ -75,6 +75,8 @@ type Server struct {
 	clients *clients
 	amqp    connection.Options
 	handler func() http.Handler
+
+	announced announcements
 }
 
 // NewServer starts the background work of a server on a store, which must stay
@@ -101,6 +103,7 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 		return manage.New(manage.Options{
 			Broker: s.broker, Logger: options.Logger, Version: options.Version, StreamMetrics: options.StreamMetrics,
 			MaxMessageBytes: options.MaxMessageBytes, BufferedBytes: func() int64 { return s.memory.Use().Buffers },
+			Listeners: s.listeners, HasRoom: s.clients.hasRoom,
 		})
 	})
 	return s, nil

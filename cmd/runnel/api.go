@@ -157,13 +157,13 @@ func (a *api) open(method, path string, body []byte) (io.ReadCloser, error) {
 		return response.Body, nil
 	}
 	defer func() { _ = response.Body.Close() }()
-	var refusal struct{ Reason string }
+	var refusal struct{ Reason, Detail string }
 	if json.NewDecoder(io.LimitReader(response.Body, maxRefusalBytes)).Decode(&refusal) != nil || refusal.Reason == "" {
 		refusal.Reason = fmt.Sprintf("%s answered %s: check --http-url", a.base, response.Status)
 	} else if response.StatusCode == http.StatusUnauthorized {
 		refusal.Reason = fmt.Sprintf("%s refused %q: %s", a.base, a.base.login.Username(), refusal.Reason)
 	}
-	return nil, &apiError{response.StatusCode, refusal.Reason}
+	return nil, &apiError{response.StatusCode, cmp.Or(refusal.Detail, refusal.Reason)}
 }
 
 // change makes a request whose answer says nothing more than that it worked.

@@ -76,6 +76,7 @@ func serve(c *cli.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
 
+	endpoints.announce(server, certificates)
 	web := newWebServer(server.Handler(), logger)
 	defer web.Close()
 

@@ -2,16 +2,21 @@ package main
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/runnel/runnel/amqp"
 )
 
 // endpoint is an address that the server listens on.
 type endpoint struct {
-	scheme      string
+	scheme string
+	// protocol is RabbitMQ's name for the scheme.
+	protocol    string
 	web, secure bool
 	listener    net.Listener
 }
@@ -21,10 +26,10 @@ type endpoints []endpoint
 // listen binds every address that is not empty, or none.
 func listen(c *cli.Context, certificates *certificates) (bound endpoints, err error) {
 	for _, endpoint := range (endpoints{
-		{scheme: "amqp"},
-		{scheme: "amqps", secure: true},
-		{scheme: "http", web: true},
-		{scheme: "https", web: true, secure: true},
+		{scheme: "amqp", protocol: "amqp"},
+		{scheme: "amqps", protocol: "amqp/ssl", secure: true},
+		{scheme: "http", protocol: "http", web: true},
+		{scheme: "https", protocol: "https", web: true, secure: true},
 	}) {
 		flag := endpoint.scheme + "-addr"
 		address := c.String(flag)
@@ -44,6 +49,17 @@ func listen(c *cli.Context, certificates *certificates) (bound endpoints, err er
 		return nil, errors.New("every address is empty, so there is nothing to serve")
 	}
 	return bound, nil
+}
+
+// announce lists the endpoints in the server's HTTP API.
+func (e endpoints) announce(server *amqp.Server, certificates *certificates) {
+	for _, endpoint := range e {
+		var certificate func() *x509.Certificate
+		if endpoint.secure {
+			certificate = func() *x509.Certificate { return certificates.current.Load().Certificates[0].Leaf }
+		}
+		server.Announce(endpoint.protocol, endpoint.listener.Addr(), certificate)
+	}
 }
 
 func (e endpoints) close() {

@@ -17,14 +17,16 @@ type audience struct {
 	public bool
 	// tags are those of which a user needs one.
 	tags []string
+	// refusal is how RabbitMQ turns others away.
+	refusal string
 }
 
 var (
 	anyone         = audience{public: true}
-	managers       = audience{tags: []string{auth.Management, auth.PolicyMaker, auth.Monitoring, auth.Administrator}}
-	policyMakers   = audience{tags: []string{auth.PolicyMaker, auth.Administrator}}
-	monitors       = audience{tags: []string{auth.Monitoring, auth.Administrator}}
-	administrators = audience{tags: []string{auth.Administrator}}
+	managers       = audience{tags: []string{auth.Management, auth.PolicyMaker, auth.Monitoring, auth.Administrator}, refusal: "Not management user"}
+	policyMakers   = audience{tags: []string{auth.PolicyMaker, auth.Administrator}, refusal: "User not authorised to access object"}
+	monitors       = audience{tags: []string{auth.Monitoring, auth.Administrator}, refusal: "Not monitor user"}
+	administrators = audience{tags: []string{auth.Administrator}, refusal: "Not administrator user"}
 )
 
 func (a audience) includes(user *auth.User) bool { return user.HasTag(a.tags...) }
@@ -33,7 +35,7 @@ func (a audience) admit(user *auth.User) error {
 	if a.includes(user) {
 		return nil
 	}
-	return refusal.Forbidden.Errorf("user '%s' needs the tag %s", user.Name, strings.Join(a.tags, " or "))
+	return refusal.Forbidden.Errorf("%s: '%s' needs the tag %s", a.refusal, user.Name, strings.Join(a.tags, " or "))
 }
 
 var crossOrigin http.CrossOriginProtection

@@ -22,6 +22,8 @@ type rule struct {
 	// rights are needed in the vhost, by an administrator too.
 	rights string
 	body   string
+	// status is the failure that even a caller who has all of that gets, if there is one.
+	status int
 }
 
 const (
@@ -34,16 +36,31 @@ const (
 
 var rules = map[string]rule{
 	"GET /": {}, "GET /page/{file}": {}, "GET /healthz": {},
-	"GET /metrics":                    {tag: monitoring},
-	"GET /api/whoami":                 {tag: management},
-	"GET /api/overview":               {tag: management},
-	"GET /api/feature-flags":          {tag: management},
-	"GET /api/cluster-name":           {tag: management},
-	"GET /api/nodes":                  {tag: monitoring},
-	"GET /api/nodes/{name}":           {tag: monitoring},
-	"GET /api/health/checks/{check}":  {tag: management},
-	"GET /api/aliveness-test/{vhost}": {tag: management},
-	"GET /api/backup":                 {tag: administrator},
+	"GET /metrics":                         {tag: monitoring},
+	"GET /api/whoami":                      {tag: management},
+	"GET /api/overview":                    {tag: management},
+	"GET /api/feature-flags":               {tag: management},
+	"GET /api/cluster-name":                {tag: management},
+	"GET /api/nodes":                       {tag: monitoring},
+	"GET /api/nodes/{name}":                {tag: monitoring},
+	"GET /api/health/checks/{check}":       {tag: management},
+	"GET /api/aliveness-test/{vhost}":      {tag: management},
+	"PUT /api/cluster-name":                {tag: administrator, body: `{"name": "it"}`},
+	"GET /api/version":                     {tag: management},
+	"PUT /api/feature-flags/{flag}/enable": {tag: administrator},
+	"POST /api/rebalance/queues":           {tag: administrator},
+	"GET /api/backup":                      {tag: administrator},
+
+	"GET /api/health/checks/port-listener/{port}":                                               {tag: management, status: 503},
+	"GET /api/health/checks/protocol-listener/{protocols}":                                      {tag: management},
+	"GET /api/health/checks/certificate-expiration/{within}/{unit}":                             {tag: management},
+	"GET /api/health/checks/metadata-store/initialized":                                         {tag: management},
+	"GET /api/health/checks/metadata-store/initialized/with-data":                               {tag: management},
+	"GET /api/health/checks/quorum-queues-without-elected-leaders/all-vhosts":                   {tag: management},
+	"GET /api/health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{name}":    {tag: management},
+	"GET /api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}":                {tag: management},
+	"GET /api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{name}": {tag: management},
+	"GET /api/healthchecks/node":                                                                {tag: management},
 
 	"GET /api/streams":                                  {tag: management},
 	"GET /api/streams/{vhost}":                          {tag: management},
@@ -57,6 +74,7 @@ var rules = map[string]rule{
 	"GET /api/groups/{vhost}":                           {tag: management},
 
 	"GET /api/queues":                            {tag: management},
+	"GET /api/queues/detailed":                   {tag: management},
 	"GET /api/queues/{vhost}":                    {tag: management},
 	"GET /api/queues/{vhost}/{name}":             {tag: management},
 	"PUT /api/queues/{vhost}/{name}":             {tag: management, rights: "configure"},
@@ -124,6 +142,37 @@ var rules = map[string]rule{
 	"POST /api/definitions":                  {tag: administrator, body: `{"queues": []}`},
 	"GET /api/definitions/{vhost}":           {tag: administrator},
 	"POST /api/definitions/{vhost}":          {tag: administrator, body: `{"queues": []}`},
+
+	"POST /api/vhosts/{vhost}/deletion/protection":   {tag: administrator},
+	"DELETE /api/vhosts/{vhost}/deletion/protection": {tag: administrator},
+	"POST /api/users/bulk-delete":                    {tag: administrator, body: `{"users": ["nobody"]}`},
+	"GET /api/global-parameters":                     {tag: management},
+	"GET /api/global-parameters/{parameter}":         {tag: management},
+	"PUT /api/global-parameters/{parameter}":         {tag: administrator, body: `{"value": "it"}`},
+	"DELETE /api/global-parameters/{parameter}":      {tag: administrator},
+
+	"GET /api/parameters":                               {tag: management},
+	"GET /api/parameters/{component}":                   {tag: management},
+	"GET /api/parameters/{component}/{vhost}":           {tag: management},
+	"GET /api/parameters/{component}/{vhost}/{name}":    {tag: management, status: 404},
+	"PUT /api/parameters/{component}/{vhost}/{name}":    {tag: policymaker, status: 400},
+	"DELETE /api/parameters/{component}/{vhost}/{name}": {tag: policymaker, status: 404},
+	"GET /api/operator-policies":                        {tag: management},
+	"GET /api/operator-policies/{vhost}":                {tag: management},
+	"GET /api/operator-policies/{vhost}/{name}":         {tag: management, status: 404},
+	"PUT /api/operator-policies/{vhost}/{name}":         {tag: administrator, status: 400},
+	"DELETE /api/operator-policies/{vhost}/{name}":      {tag: administrator, status: 404},
+	"GET /api/vhost-limits":                             {tag: management},
+	"GET /api/vhost-limits/{vhost}":                     {tag: management},
+	"PUT /api/vhost-limits/{vhost}/{name}":              {tag: administrator, status: 400},
+	"DELETE /api/vhost-limits/{vhost}/{name}":           {tag: administrator, status: 404},
+	"GET /api/user-limits":                              {tag: management},
+	"GET /api/user-limits/{user}":                       {tag: management},
+	"PUT /api/user-limits/{user}/{name}":                {tag: administrator, status: 400},
+	"DELETE /api/user-limits/{user}/{name}":             {tag: administrator, status: 404},
+	"GET /api/deprecated-features":                      {tag: management},
+	"GET /api/deprecated-features/used":                 {tag: management},
+	"GET /api/extensions":                               {tag: management},
 }
 
 func TestEveryRouteHasARule(t *testing.T) {
@@ -132,7 +181,7 @@ func TestEveryRouteHasARule(t *testing.T) {
 
 // accessScene has one of everything that a route can name. Importing it again undoes a deletion.
 const accessScene = `{
-	"vhosts": [{"name": "v"}], "users": [{"name": "bystander"}],
+	"vhosts": [{"name": "v"}], "users": [{"name": "bystander"}], "global_parameters": [{"name": "cluster_name", "value": "it"}],
 	"permissions": [
 		{"vhost": "v", "user": "bystander", "configure": "", "write": "", "read": ""},
 		{"vhost": "v", "user": "guest", "configure": ".*", "write": ".*", "read": ".*"},
@@ -165,6 +214,7 @@ func TestEveryRouteRefusesWhoeverLacksSomething(t *testing.T) {
 	outsider, outsideAdministrator := f.addUser("outsider", "monitoring,policymaker", ".*", ".*", ".*"), f.addUser("chief", administrator)
 	names := strings.NewReplacer(
 		"streams/{vhost}/{name}", "streams/v/log", "{vhost}", "v", "{user}", "bystander", "{key}", "~", "{file}", "app.js", "{check}", "alarms",
+		"{flag}", "stream_queue", "{port}", "1", "{protocols}", "amqp", "{within}", "1", "{unit}", "days", "{parameter}", "cluster_name", "{component}", "it",
 		"{name}", "it", "{queue}", "it", "{source}", "it", "{exchange}", "it", "{group}", "it", "{connection}", "it")
 	setScene := func() {
 		f.want(200, "POST /api/definitions", accessScene)
@@ -178,7 +228,7 @@ func TestEveryRouteRefusesWhoeverLacksSomething(t *testing.T) {
 			got := caller.send(caller.request(line, needs.body))
 			// The scene has no connection, and cannot choose the node's name.
 			absent := strings.Contains(pattern, "{connection}") || strings.Contains(line, "channels/it") || strings.Contains(line, "nodes/it")
-			if succeeded := got.status < 300 || absent && got.status == 404; allowed != succeeded || !allowed && got.status != 401 {
+			if succeeded := got.status < 300 || got.status == needs.status || absent && got.status == 404; allowed != succeeded || !allowed && got.status != 401 {
 				t.Errorf("%s as %q: got %d %.200s, want allowed to be %t", line, caller.user, got.status, got.body, allowed)
 			}
 			if strings.HasPrefix(line, "DELETE") {
@@ -284,7 +334,8 @@ func TestGuestWorksOnlyFromThisMachine(t *testing.T) {
 	} {
 		request, recorder := c.caller.request("GET /api/whoami", ""), httptest.NewRecorder()
 		request.RemoteAddr, request.Host = c.remote, c.host
-		if f.web.Config.Handler.ServeHTTP(recorder, request); recorder.Code != c.status {
+		f.web.Config.Handler.ServeHTTP(recorder, request)
+		if recorder.Code != c.status {
 			t.Errorf("%s from %s at %s: got %d %s", c.caller.user, c.remote, c.host, recorder.Code, recorder.Body)
 		}
 	}
@@ -364,7 +415,8 @@ func TestARequestHasTheRightsThatHoldWhenItsBodyArrives(t *testing.T) {
 		f.send(f.request("PUT /api/permissions/%2F/ada", everything))
 		request, recorder := f.as("ada", "secret").request(c.line, c.body), httptest.NewRecorder()
 		request.Body = io.NopCloser(lateBody{request.Body, sync.OnceFunc(func() { f.want(204, c.change, c.changeBody) })})
-		if f.web.Config.Handler.ServeHTTP(recorder, request); recorder.Code != c.status {
+		f.web.Config.Handler.ServeHTTP(recorder, request)
+		if recorder.Code != c.status {
 			t.Errorf("%+v: got %d %s", c, recorder.Code, recorder.Body)
 		}
 	}

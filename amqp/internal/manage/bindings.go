@@ -131,7 +131,8 @@ func (r *request) bind() error {
 	}
 	b.Source = exchangeName(r.path["source"])
 	b.DestinationType, b.Destination = r.destination()
-	if err = session.Bind(b.parse()); err == nil {
+	err = session.Bind(b.parse())
+	if err == nil {
 		r.response.Header().Set("Location", url.PathEscape(b.Destination)+"/"+url.PathEscape(b.propertiesKey()))
 	}
 	return r.changed(true, err)

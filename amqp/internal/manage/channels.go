@@ -71,7 +71,14 @@ type consumerView struct {
 	Exclusive   bool           `json:"exclusive"`
 	Prefetch    int64          `json:"prefetch_count"`
 	Arguments   table          `json:"arguments"`
+	// Active is false while the consumer waits to take over from a single active one.
+	Active   bool   `json:"active"`
+	Activity string `json:"activity_status"`
+	// Timeout is how long a delivery may stay unacked, in milliseconds, or 0 for any time.
+	Timeout int64 `json:"consumer_timeout"`
 }
+
+var activityNames = map[broker.Activity]string{broker.Unrestricted: "up", broker.SingleActive: "single_active", broker.Waiting: "waiting"}
 
 type queueDetails struct {
 	Name  string `json:"name"`
@@ -90,6 +97,7 @@ type channelDetails struct {
 func (r *request) describeConsumers(queues ...*broker.Queue) []consumerView {
 	views, described := []consumerView{}, map[*broker.Session]connectionDetails{}
 	for _, q := range queues {
+		activity := q.Activity()
 		for _, c := range q.Consumers() {
 			if !r.watches(c.Session) {
 				continue
@@ -104,6 +112,7 @@ func (r *request) describeConsumers(queues ...*broker.Queue) []consumerView {
 			views = append(views, consumerView{
 				Tag: c.Tag, Queue: queueDetails{q.Name, q.VHost().Name()}, Channel: channel,
 				AckRequired: !c.NoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch, Arguments: table(c.Arguments),
+				Active: activity[c] != broker.Waiting, Activity: activityNames[activity[c]],
 			})
 		}
 	}

@@ -60,7 +60,8 @@ func sortKeyOf(view any, path []string) sortKey {
 	for _, name := range path {
 		value = member(value, name)
 	}
-	switch value = unwrap(value); {
+	value = unwrap(value)
+	switch {
 	case value.CanInt():
 		return sortKey{number: float64(value.Int())}
 	case value.CanFloat():
@@ -75,7 +76,8 @@ func sortKeyOf(view any, path []string) sortKey {
 
 // member returns what the JSON of a struct or a table has under a name, or the zero Value.
 func member(of reflect.Value, name string) reflect.Value {
-	switch of = unwrap(of); of.Kind() {
+	of = unwrap(of)
+	switch of.Kind() {
 	case reflect.Map:
 		return of.MapIndex(reflect.ValueOf(name))
 	case reflect.Struct:

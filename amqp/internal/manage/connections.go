@@ -58,7 +58,8 @@ func (s *server) describeConnection(c connection) connectionView {
 		Channels: len(c.Channels), ChannelMax: c.ChannelMax, FrameMax: c.FrameMax, Heartbeat: c.Heartbeat,
 		BytesReceived: c.BytesReceived, BytesSent: c.BytesSent,
 	}
-	if view.Host, view.Port = splitAddress(c.LocalAddress); c.Blocked {
+	view.Host, view.Port = splitAddress(c.LocalAddress)
+	if c.Blocked {
 		view.State = "blocked"
 	}
 	return view
@@ -80,7 +81,8 @@ func (r *request) watches(s *broker.Session) bool {
 func (r *request) connections() (found []connection, err error) {
 	var v *broker.VHost
 	if _, named := r.path["vhost"]; named {
-		if v, err = r.vhost(); err != nil {
+		v, err = r.vhost()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -134,7 +136,7 @@ func (r *request) closeConnections() error {
 		return err
 	}
 	for _, c := range found {
-		c.session.Peer().Evict(cmp.Or(r.Header.Get("X-Reason"), "closed over HTTP by user '"+r.user.Name+"'"))
+		c.session.Peer().Evict(cmp.Or(r.Header.Get("X-Reason"), "Closed via management plugin by user '"+r.user.Name+"'"))
 	}
 	return r.done(nil)
 }

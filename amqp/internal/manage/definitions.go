@@ -11,27 +11,43 @@ import (
 	"github.com/runnel/runnel/amqp/internal/broker"
 )
 
+// The values of rabbitmq_definition_format.
+const (
+	clusterFormat = "cluster"
+	vhostFormat   = "single_virtual_host"
+)
+
 // definitions is the file that RabbitMQ exports. That of one vhost has no access, and its items name no vhost.
 type definitions struct {
 	Product string `json:"product_name"`
 	Version string `json:"product_version"`
-	// RabbitVersion is whose format this is.
-	RabbitVersion string `json:"rabbit_version"`
+	// RabbitVersion and RabbitMQVersion both say whose format this is.
+	RabbitVersion   string `json:"rabbit_version"`
+	RabbitMQVersion string `json:"rabbitmq_version"`
+	Format          string `json:"rabbitmq_definition_format"`
+	// OriginalVHost is where an export of one vhost is from.
+	OriginalVHost string `json:"original_vhost_name,omitempty"`
 
-	Users       []userView          `json:"users,omitzero"`
-	VHosts      []vhostDefinition   `json:"vhosts,omitzero"`
-	Permissions []permissionView    `json:"permissions,omitzero"`
-	Policies    []policyView        `json:"policies"`
-	Queues      []storedQueue       `json:"queues"`
-	Exchanges   []storedExchange    `json:"exchanges"`
-	Bindings    []bindingDefinition `json:"bindings"`
+	Users            section[userView]          `json:"users,omitzero"`
+	VHosts           section[vhostDefinition]   `json:"vhosts,omitzero"`
+	Permissions      section[permissionView]    `json:"permissions,omitzero"`
+	GlobalParameters section[globalParameter]   `json:"global_parameters,omitzero"`
+	Policies         section[policyView]        `json:"policies"`
+	Queues           section[storedQueue]       `json:"queues"`
+	Exchanges        section[storedExchange]    `json:"exchanges"`
+	Bindings         section[bindingDefinition] `json:"bindings"`
 	// NeedNewPassword are the users whose hashes RabbitMQ cannot check.
 	NeedNewPassword []string `json:"users_needing_new_password,omitzero"`
 
-	// These have no meaning here, and are read only to say so.
-	TopicPermissions []foreignItem `json:"topic_permissions,omitzero"`
-	Parameters       []foreignItem `json:"parameters,omitzero"`
-	GlobalParameters []foreignItem `json:"global_parameters,omitzero"`
+	// These have no meaning here. They are read to say so, and exported empty for the clients that need them.
+	TopicPermissions section[foreignItem] `json:"topic_permissions,omitzero"`
+	Parameters       section[foreignItem] `json:"parameters"`
+	Limits           table                `json:"limits,omitzero"`
+}
+
+type globalParameter struct {
+	Name  string          `json:"name"`
+	Value json.RawMessage `json:"value"`
 }
 
 // In a file, unlike in a PUT, these are durable unless they say otherwise, as in RabbitMQ.
@@ -67,25 +83,35 @@ func (r *request) exportDefinitions() error {
 		return err
 	}
 	d := definitions{
-		Product: product, Version: r.Version, RabbitVersion: RabbitVersion,
-		Policies: []policyView{}, Queues: []storedQueue{}, Exchanges: []storedExchange{}, Bindings: []bindingDefinition{},
+		Product: product, Version: r.Version, RabbitVersion: RabbitVersion, RabbitMQVersion: RabbitVersion, Format: clusterFormat,
+		Policies: []policyView{}, Queues: []storedQueue{}, Exchanges: []storedExchange{}, Bindings: []bindingDefinition{}, Parameters: []foreignItem{},
 	}
-	if _, single := r.path["vhost"]; single {
+	if name, single := r.path["vhost"]; single {
+		d.Format, d.OriginalVHost = vhostFormat, name
 		d.addTopology(vhosts[0], "")
 		return r.reply(d)
 	}
-	users := r.Broker.Users()
-	d.Permissions, d.NeedNewPassword = describePermissions(users...), []string{}
-	for _, user := range users {
-		if d.Users = append(d.Users, describeUser(user)); user.Password != nil && user.Password.Algorithm == auth.Bcrypt {
-			d.NeedNewPassword = append(d.NeedNewPassword, user.Name)
-		}
+	d.addAccess(r.Broker.Users())
+	d.VHosts, d.GlobalParameters = []vhostDefinition{}, []globalParameter{}
+	for _, p := range r.globalParameters() {
+		value, _ := json.Marshal(p.Value) // text cannot fail
+		d.GlobalParameters = append(d.GlobalParameters, globalParameter{Name: p.Name, Value: value})
 	}
 	for _, v := range vhosts {
 		d.VHosts = append(d.VHosts, defineVHost(v))
 		d.addTopology(v, v.Name())
 	}
 	return r.reply(d)
+}
+
+func (d *definitions) addAccess(users []*auth.User) {
+	d.Permissions, d.TopicPermissions, d.NeedNewPassword = describePermissions(users...), []foreignItem{}, []string{}
+	for _, user := range users {
+		d.Users = append(d.Users, describeUser(user))
+		if user.Password != nil && user.Password.Algorithm == auth.Bcrypt {
+			d.NeedNewPassword = append(d.NeedNewPassword, user.Name)
+		}
+	}
 }
 
 // addTopology leaves out what belongs to a connection or to the server, and so
@@ -102,7 +128,8 @@ func (d *definitions) addTopology(v *broker.VHost, label string) {
 		}
 	}
 	for _, e := range v.Exchanges() {
-		if exchanges[e.Name] = true; !e.System() {
+		exchanges[e.Name] = true
+		if !e.System() {
 			exchange := describeExchange(v, e).exchangeDefinition
 			exchange.VHost = label
 			d.Exchanges = append(d.Exchanges, storedExchange{exchange})
@@ -110,7 +137,8 @@ func (d *definitions) addTopology(v *broker.VHost, label string) {
 	}
 	ends := map[string]map[string]bool{toQueue: queues, toExchange: exchanges}
 	for _, b := range defineBindings(v) {
-		if b.VHost = label; exchanges[b.Source] && ends[b.DestinationType][b.Destination] {
+		b.VHost = label
+		if exchanges[b.Source] && ends[b.DestinationType][b.Destination] {
 			d.Bindings = append(d.Bindings, b)
 		}
 	}

@@ -1,9 +1,14 @@
 package manage
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
+	"mime"
+	"mime/multipart"
 	"slices"
 	"strings"
 
@@ -19,26 +24,69 @@ func (r *request) importDefinitions() error {
 	if _, err := r.vhosts(); err != nil {
 		return err
 	}
-	var file definitions
-	if err := r.decodeUpTo(maxDefinitionsBytes, &file); err != nil {
+	file, err := r.decodeDefinitions()
+	if err != nil {
 		return err
 	}
-	i := importer{target: r.path["vhost"], ignored: []string{}, dropped: map[end]bool{}, sources: map[string]bool{}}
-	i.parsed.Topologies = map[string]*broker.Topology{}
-	if file.empty() {
-		return refusal.Invalid.Errorf("the body has none of users, vhosts, permissions, policies, queues, exchanges and bindings")
+	i := importer{
+		broker: r.Broker, file: file, target: r.path["vhost"], parsed: broker.Definitions{Topologies: map[string]*broker.Topology{}},
+		ignored: []string{}, dropped: map[end]bool{}, queues: map[end]bool{}, sources: map[string]bool{},
 	}
-	if err := cmp.Or(i.readAccess(&file, r.Broker), i.readTopology(&file)); err != nil {
+	if err := i.read(); err != nil {
 		return err
 	}
-	if i.target != "" && len(i.sources) > 1 { // one vhost's policies could trim another's streams
-		return refusal.Invalid.Errorf("the file is of several vhosts (%.200s): import it without naming one", strings.Join(slices.Sorted(maps.Keys(i.sources)), ", "))
-	}
-	i.noteForeign(&file)
 	if err := r.Broker.Import(i.parsed); err != nil {
 		return asBadRequest(err)
 	}
 	return r.reply(map[string][]string{"ignored": i.ignored})
+}
+
+// decodeDefinitions reads a body that is the file, or a form whose field "file" is, as curl -F sends it.
+func (r *request) decodeDefinitions() (*definitions, error) {
+	body, err := r.awaitBody(maxDefinitionsBytes)
+	if err != nil {
+		return nil, err
+	}
+	mediaType, parameters, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // any other type is taken for JSON
+	if mediaType == "multipart/form-data" {
+		body, err = formFile(multipart.NewReader(bytes.NewReader(body), parameters["boundary"]))
+	}
+	if err != nil {
+		return nil, refusal.Invalid.Errorf("the form has no readable field 'file': %v", err)
+	}
+	var file definitions
+	if err := decodeJSON(body, &file); err != nil {
+		return nil, err
+	}
+	if file.empty() {
+		return nil, refusal.Invalid.Errorf("the body has none of users, vhosts, permissions, policies, queues, exchanges and bindings")
+	}
+	return &file, nil
+}
+
+func formFile(form *multipart.Reader) ([]byte, error) {
+	for {
+		part, err := form.NextPart()
+		if err != nil {
+			return nil, err
+		}
+		if part.FormName() == "file" {
+			return io.ReadAll(part)
+		}
+	}
+}
+
+// exported tells a file that a server wrote from one that a person did.
+func (d *definitions) exported() bool {
+	return d.RabbitVersion != "" || d.RabbitMQVersion != "" || d.Format != "" || d.Product == "RabbitMQ"
+}
+
+// strictness is that of a policy which does not say. It is nil, to keep what the policy has, unless a server wrote the file.
+func (d *definitions) strictness() *flag {
+	if !d.exported() {
+		return nil
+	}
+	return new(flag(d.Product != product))
 }
 
 // empty reports whether the file is some other JSON altogether.
@@ -49,14 +97,35 @@ func (d *definitions) empty() bool {
 
 // importer sorts a file into what the broker can take and what it cannot.
 type importer struct {
+	broker *broker.Broker
+	file   *definitions
 	// target is the vhost that everything goes to, or empty if each item names its own.
 	target  string
 	parsed  broker.Definitions
 	ignored []string
 	// dropped are the ignored queues and exchanges, whose bindings go with them.
 	dropped map[end]bool
-	// sources are the vhosts that the items name.
-	sources map[string]bool
+	// queues are those that the file defines.
+	queues map[end]bool
+	// sources are the vhosts that the items name, and unplaced is set if some item names none.
+	sources  map[string]bool
+	unplaced bool
+}
+
+func (i *importer) read() error {
+	named := i.target != ""
+	if err := cmp.Or(i.readAccess(), i.readTopology()); err != nil {
+		return err
+	}
+	// In the wrong vhost, the file's policies could trim streams that they were never meant for.
+	switch ofOneVHost := i.file.Format == vhostFormat || i.file.exported() && i.file.VHosts == nil; {
+	case named && len(i.sources) > 1:
+		return refusal.Invalid.Errorf("the file is of several vhosts (%.200s): import it without naming one", strings.Join(slices.Sorted(maps.Keys(i.sources)), ", "))
+	case !named && i.unplaced && i.file.OriginalVHost == "" && ofOneVHost:
+		return refusal.Invalid.Errorf("the file is an export of one vhost, and does not say which: name the vhost to import it into")
+	}
+	i.noteForeign()
+	return i.readGlobalParameters()
 }
 
 // end is an end of a binding.
@@ -75,17 +144,20 @@ func (i *importer) drop(item end, reason string) {
 
 // locate says which vhost an item goes to.
 func (i *importer) locate(vhost, kind, name string) (end, *broker.Topology) {
-	if vhost != "" {
+	if vhost == "" {
+		i.unplaced = true
+	} else {
 		i.sources[vhost] = true
 	}
-	vhost = cmp.Or(i.target, vhost, broker.DefaultVHost)
+	vhost = cmp.Or(i.target, vhost, i.file.OriginalVHost, broker.DefaultVHost)
 	if i.parsed.Topologies[vhost] == nil {
 		i.parsed.Topologies[vhost] = &broker.Topology{}
 	}
 	return end{vhost, kind, name}, i.parsed.Topologies[vhost]
 }
 
-func (i *importer) readAccess(file *definitions, b *broker.Broker) error {
+func (i *importer) readAccess() error {
+	file := i.file
 	if i.target != "" {
 		if len(file.Users)+len(file.VHosts)+len(file.Permissions) > 0 {
 			i.ignore("users, vhosts and permissions: an import into one vhost takes none")
@@ -93,14 +165,15 @@ func (i *importer) readAccess(file *definitions, b *broker.Broker) error {
 		return nil
 	}
 	for _, v := range file.VHosts {
-		i.parsed.VHosts = append(i.parsed.VHosts, v.parse())
+		i.parsed.VHosts = append(i.parsed.VHosts, v.parse(broker.VHostDefinition{}))
 	}
 	for _, user := range file.Users {
-		password, err := user.password(b)
+		password, err := user.password(i.broker)
 		if err != nil {
 			return fmt.Errorf("user '%s': %w", user.Name, err)
 		}
-		if i.parsed.Users = append(i.parsed.Users, auth.User{Name: user.Name, Password: password, Tags: user.Tags}); len(user.Limits) > 0 {
+		i.parsed.Users = append(i.parsed.Users, auth.User{Name: user.Name, Password: password, Tags: user.Tags})
+		if len(user.Limits) > 0 {
 			i.ignore("the limits of user '%s'", user.Name)
 		}
 	}
@@ -114,9 +187,11 @@ func (i *importer) readAccess(file *definitions, b *broker.Broker) error {
 	return nil
 }
 
-func (i *importer) readTopology(file *definitions) error {
+func (i *importer) readTopology() error {
+	file := i.file
 	for _, p := range file.Policies {
 		item, topology := i.locate(p.VHost, "policy", p.Name)
+		p.Strict = cmp.Or(p.Strict, file.strictness())
 		policy, err := p.parse()
 		if err != nil {
 			return fmt.Errorf("%s: %w", item, err)
@@ -127,7 +202,8 @@ func (i *importer) readTopology(file *definitions) error {
 		}
 	}
 	for _, e := range file.Exchanges {
-		switch item, topology := i.locate(e.VHost, toExchange, e.Name); {
+		item, topology := i.locate(e.VHost, toExchange, e.Name)
+		switch {
 		case isStandardExchange(e.Name):
 		case reserved(e.Name):
 			i.drop(item, "its name is reserved")
@@ -138,9 +214,11 @@ func (i *importer) readTopology(file *definitions) error {
 		}
 	}
 	for _, q := range file.Queues {
-		if item, topology := i.locate(q.VHost, toQueue, q.Name); q.Name != "" && reserved(q.Name) {
+		item, topology := i.locate(q.VHost, toQueue, q.Name)
+		if q.Name != "" && reserved(q.Name) {
 			i.drop(item, "its name is reserved")
 		} else {
+			i.queues[item] = true
 			topology.Queues = append(topology.Queues, q.parse())
 		}
 	}
@@ -156,6 +234,8 @@ func (i *importer) readBindings(bindings []bindingDefinition) error {
 		case b.Source == "" && destination.kind == toQueue && b.RoutingKey == b.Destination: // it is implied
 		case i.dropped[source] || i.dropped[destination] || reserved(b.Source) && !isStandardExchange(b.Source):
 			i.ignore("the binding from exchange '%s' to %s", b.Source, destination)
+		case i.wasLeftOut(destination):
+			i.ignore("the binding from exchange '%s' to %s: the export left that queue out", b.Source, destination)
 		default:
 			topology.Bindings = append(topology.Bindings, b.parse())
 		}
@@ -163,15 +243,44 @@ func (i *importer) readBindings(bindings []bindingDefinition) error {
 	return nil
 }
 
-func (i *importer) noteForeign(file *definitions) {
+// wasLeftOut reports whether a binding's end is a queue that belonged to a
+// connection. RabbitMQ exports the bindings of such a queue, but not the queue.
+func (i *importer) wasLeftOut(item end) bool {
+	if item.kind != toQueue || i.queues[item] || !i.file.exported() && !strings.HasPrefix(item.name, "amq.") {
+		return false
+	}
+	v, err := i.broker.VHost(item.vhost)
+	if err != nil {
+		return true
+	}
+	q, err := v.Queue(item.name)
+	return err != nil || q.Exclusive
+}
+
+func (i *importer) readGlobalParameters() error {
+	for _, p := range i.file.GlobalParameters {
+		if p.Name != clusterNameParameter || i.target != "" {
+			i.ignore("the global parameter '%s'", p.Name)
+			continue
+		}
+		err := json.Unmarshal(p.Value, &i.parsed.ClusterName)
+		if err != nil {
+			return refusal.Invalid.Errorf("the global parameter '%s': invalid field 'value': use text", p.Name)
+		}
+	}
+	return nil
+}
+
+func (i *importer) noteForeign() {
+	file := i.file
 	for _, p := range file.TopicPermissions {
 		i.ignore("the topic permissions of user '%s' on exchange '%s' in vhost '%s': every routing key is allowed", p.User, p.Exchange, cmp.Or(i.target, p.VHost))
 	}
 	for _, p := range file.Parameters {
 		i.ignore("the %s parameter '%s' in vhost '%s'", p.Component, p.Name, cmp.Or(i.target, p.VHost))
 	}
-	for _, p := range file.GlobalParameters {
-		i.ignore("the global parameter '%s'", p.Name)
+	if len(file.Limits) > 0 {
+		i.ignore("the limits of the vhost")
 	}
 }
 

@@ -149,7 +149,7 @@ func TestExportCanBeImported(t *testing.T) {
 	other.want(404, "POST /api/definitions/copy", shop)
 	other.want(201, "PUT /api/vhosts/copy")
 	other.want(200, "POST /api/definitions/copy", shop)
-	equal(t, other.want(200, "GET /api/definitions/copy").body, shop)
+	equal(t, other.want(200, "GET /api/definitions/copy").body, strings.Replace(shop, `"original_vhost_name":"shop"`, `"original_vhost_name":"copy"`, 1))
 }
 
 func TestBackupRestores(t *testing.T) {

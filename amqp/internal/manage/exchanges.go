@@ -88,7 +88,8 @@ func (r *request) deleteExchange() error {
 	name := exchangeName(r.path["name"])
 	ifUnused, mistake := r.condition("if-unused")
 	session, err := r.session()
-	if err = cmp.Or(err, mistake); err == nil {
+	err = cmp.Or(err, mistake)
+	if err == nil {
 		_, err = session.VHost().Exchange(name) // over AMQP, deleting nothing succeeds
 	}
 	if err == nil {

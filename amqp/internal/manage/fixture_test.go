@@ -48,6 +48,7 @@ type site struct {
 	elapsed      atomic.Int64
 
 	store   *stream.Store
+	server  *amqp.Server
 	web     *httptest.Server
 	address string
 	stop    func()
@@ -74,6 +75,7 @@ func (f fixture) open() {
 	check(f.t, err)
 	served := make(chan error)
 	go func() { served <- server.Serve(listener) }()
+	f.server = server
 	f.web, f.address = httptest.NewServer(server.Handler()), listener.Addr().String()
 	f.stop = sync.OnceFunc(func() {
 		f.web.Close()
@@ -184,7 +186,9 @@ func includes(got, want any) bool {
 func decode[Value any](t testing.TB, text string) (value Value) {
 	t.Helper()
 	decoder := json.NewDecoder(strings.NewReader(text))
-	if decoder.UseNumber(); decoder.Decode(&value) != nil || !json.Valid([]byte(text)) {
+	decoder.UseNumber()
+	err := decoder.Decode(&value)
+	if err != nil || !json.Valid([]byte(text)) {
 		t.Fatalf("not the JSON of a %T: %.300s", value, text)
 	}
 	return value

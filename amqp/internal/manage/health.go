@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"encoding/json"
 	"net/http"
 
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -26,27 +27,76 @@ func (r *request) getHealth() error {
 	return nil
 }
 
+// checkResult is the answer of a health check. The check has failed if there is a reason.
+type checkResult struct {
+	Status    string          `json:"status"`
+	Reason    string          `json:"reason,omitempty"`
+	Alarms    []alarmView     `json:"alarms,omitzero"`
+	Port      int64           `json:"port,omitzero"`
+	Ports     []int64         `json:"ports,omitzero"`
+	Protocols []string        `json:"protocols,omitzero"`
+	Missing   missingListener `json:"missing,omitzero"`
+	Expiring  []expiringView  `json:"expired,omitzero"`
+}
+
+type alarmView struct {
+	Node     string `json:"node"`
+	Resource string `json:"resource"`
+}
+
+// missingListener is a port, or else a list of protocols.
+type missingListener struct {
+	port      int64
+	protocols []string
+}
+
+func (m missingListener) MarshalJSON() ([]byte, error) {
+	if m.protocols != nil {
+		return json.Marshal(m.protocols)
+	}
+	return json.Marshal(m.port)
+}
+
 func (r *request) checkHealth() error {
 	switch r.path["check"] {
 	case "alarms", "local-alarms":
-		return r.reportCheck(r.trouble())
-	case "virtual-hosts", "is-in-service", "ready-to-serve-clients", "node-is-quorum-critical", "metadata-store-initialized":
-		return r.reportCheck("") // these hold for any single node that answers
+		return r.checkAlarms()
+	case "below-node-connection-limit", "ready-to-serve-clients":
+		if !r.HasRoom() {
+			return r.reportCheck(checkResult{Reason: "the limit on connections is reached"})
+		}
+		return r.passCheck()
+	case "virtual-hosts", "is-in-service", "node-is-quorum-critical", "reached-target-cluster-size", "metadata-store-initialized":
+		return r.passCheck()
 	}
 	return refusal.NotFound.Errorf("no health check '%s'", r.path["check"])
 }
 
-func (r *request) checkVHost() error {
-	if _, err := r.vhost(); err != nil {
+// checkAlarms also needs the vhost in the path, if there is one.
+func (r *request) checkAlarms() error {
+	if _, err := r.vhosts(); err != nil {
 		return err
 	}
-	return r.reportCheck(r.trouble())
+	result := checkResult{Reason: r.trouble()}
+	if result.Reason != "" {
+		result.Alarms = []alarmView{{Node: r.node, Resource: "disk"}}
+	}
+	return r.reportCheck(result)
 }
 
-func (r *request) reportCheck(trouble string) error {
-	if trouble == "" {
-		return r.reply(map[string]string{"status": "ok"})
+// passCheck answers a check of what holds whenever this server answers at all.
+func (r *request) passCheck() error {
+	if _, err := r.vhosts(); err != nil {
+		return err
 	}
-	r.response.WriteHeader(http.StatusServiceUnavailable)
-	return r.reply(map[string]string{"status": "failed", "reason": trouble})
+	return r.reportCheck(checkResult{})
+}
+
+func (r *request) reportCheck(result checkResult) error {
+	result.Status = "ok"
+	if result.Reason != "" {
+		result.Status = "failed"
+		r.response.WriteHeader(http.StatusServiceUnavailable)
+	}
+	return r.reply(result)
 }

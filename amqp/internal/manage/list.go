@@ -4,15 +4,19 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/pattern"
 )
 
 const (
 	defaultPageSize = 100
 	maxPageSize     = 500
+	// maxFilterTime ends a search whose expression backtracks on name after name.
+	maxFilterTime = 5 * time.Second
 )
 
 // listing answers with a list, under RabbitMQ's parameters for paging,
@@ -46,7 +50,10 @@ func (l listing[Item, View]) answer(r *request) error {
 		if err != nil {
 			return err
 		}
-		l.items = slices.DeleteFunc(l.items, func(item Item) bool { return !wanted(l.name(item)) })
+		err = l.keep(wanted)
+		if err != nil {
+			return err
+		}
 	}
 	if field := query.Get("sort"); field != "" {
 		l.sortBy(strings.Split(field, "."))
@@ -66,6 +73,22 @@ func (l listing[Item, View]) answer(r *request) error {
 		defer r.write("}")
 	}
 	return l.writeItems(r, readColumns(query))
+}
+
+// keep drops the items whose names are not wanted.
+func (l *listing[Item, View]) keep(wanted func(name string) bool) error {
+	began := time.Now()
+	kept := l.items[:0]
+	for _, item := range l.items {
+		if time.Since(began) > maxFilterTime {
+			return badRequest("bad_request", "invalid parameter 'name': matching it takes over %v; use a simpler expression", maxFilterTime)
+		}
+		if wanted(l.name(item)) {
+			kept = append(kept, item)
+		}
+	}
+	l.items = kept
+	return nil
 }
 
 func (l listing[Item, View]) writeItems(r *request, chosen columns) error {
@@ -104,17 +127,17 @@ func (l listing[Item, View]) sortBy(field []string) {
 	}
 }
 
-// nameFilter ignores letter case. Its expressions are Go's, so that no search takes more than linear time.
+// nameFilter ignores letter case.
 func nameFilter(wanted string, isExpression bool) (func(name string) bool, error) {
 	if !isExpression {
 		wanted = strings.ToLower(wanted)
 		return func(name string) bool { return strings.Contains(strings.ToLower(name), wanted) }, nil
 	}
-	expression, err := regexp.Compile("(?i)" + wanted)
+	expression, err := pattern.Compile("(?i)" + wanted)
 	if err != nil {
 		return nil, badRequest("bad_request", "invalid parameter 'name': %v", err)
 	}
-	return expression.MatchString, nil
+	return expression.Matches, nil
 }
 
 func readPage(query url.Values, items int) (page, size int, err error) {

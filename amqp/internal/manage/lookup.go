@@ -106,7 +106,8 @@ func (l *lookup) set(name, value string, now time.Time) (err error) {
 		}
 	case "tags":
 		var tags []string
-		if tags, err = filter.ParseTags(value); tags != nil {
+		tags, err = filter.ParseTags(value)
+		if tags != nil {
 			condition = having(filter.FilterValue, tags...)
 		}
 	case "sql":

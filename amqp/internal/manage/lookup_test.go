@@ -160,7 +160,8 @@ func (w *heapWatcher) Write(data []byte) (int, error) {
 	if w.written%interval+len(data) >= interval {
 		w.most = max(w.most, liveHeap())
 	}
-	if w.written += len(data); w.written > w.leaveAfter {
+	w.written += len(data)
+	if w.written > w.leaveAfter {
 		return 0, io.ErrClosedPipe
 	}
 	return len(data), nil

@@ -38,6 +38,10 @@ type Options struct {
 	MaxMessageBytes int64
 	// BufferedBytes reports how much of the memory limit is in use.
 	BufferedBytes func() int64
+	// Listeners returns the addresses at which this node serves clients.
+	Listeners func() []Listener
+	// HasRoom reports whether another client could connect.
+	HasRoom func() bool
 }
 
 type server struct {
@@ -47,8 +51,7 @@ type server struct {
 	routes  []endpoint
 	metrics http.Handler
 	rates   rateMeter
-	// uploads admits the requests that may have a large body.
-	uploads broker.Turnstile
+	uploads uploadRoom
 }
 
 // New returns the handler of every route. It starts no goroutine.
@@ -56,7 +59,7 @@ func New(options Options) http.Handler {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	s := &server{
 		Options: options, node: NodeName(), started: time.Now(),
-		routes: routes(), uploads: make(broker.Turnstile, maxUploads),
+		routes: routes(), uploads: newUploadRoom(sharedUploadBytes),
 	}
 	s.metrics = s.newMetrics()
 	s.rates.begin(s.started)
@@ -84,11 +87,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, incoming *http.Request) {
 
 // serve asks for a login even where there is no route, so that a stranger learns nothing.
 func (r *request) serve() error {
-	defer func() { // net/http outlives a panic
-		if r.uploading {
-			r.uploads.Leave()
-		}
-	}()
+	defer r.upload.release() // net/http outlives a panic
 	found, missing := r.findRoute()
 	if missing == nil && found.audience.public {
 		return found.handle(r)
@@ -96,7 +95,8 @@ func (r *request) serve() error {
 	if missing != nil {
 		return cmp.Or(r.login(), missing)
 	}
-	if err := r.attempt(found); !errors.Is(err, errUserChanged) {
+	err := r.attempt(found)
+	if !errors.Is(err, errUserChanged) {
 		return err
 	}
 	return r.attempt(found)
@@ -110,7 +110,8 @@ func (r *request) attempt(route endpoint) (err error) {
 		return err
 	}
 	// URL.Query would drop what it cannot read, which may be a filter or the guard of a deletion.
-	if r.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+	r.query, err = url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
 		return refusal.Invalid.Errorf("invalid query: %v", err)
 	}
 	return route.handle(r)

@@ -182,7 +182,8 @@ func (w *messageWriter) eachText(body io.Reader, size int, use func(piece []byte
 			return err
 		}
 		whole := len(piece)
-		if read += wanted; read < size {
+		read += wanted
+		if read < size {
 			whole = wholeCharacters(piece)
 		}
 		if err := use(piece[:whole]); err != nil {

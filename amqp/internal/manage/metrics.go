@@ -116,7 +116,8 @@ func (s scrape) topology(b *broker.Broker, byName bool) {
 	for _, v := range b.VHosts() {
 		for _, q := range v.Queues() {
 			stats, err := q.Stats()
-			if consumers += int64(stats.Consumers); q.IsStream() {
+			consumers += int64(stats.Consumers)
+			if q.IsStream() {
 				streams++
 			} else {
 				queues++

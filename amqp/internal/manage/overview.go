@@ -1,13 +1,10 @@
 package manage
 
 import (
-	"runtime"
 	"sync"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
-	"github.com/runnel/runnel/amqp/internal/broker"
-	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/route"
 )
 
@@ -26,6 +23,8 @@ type overview struct {
 	Objects           objectTotals   `json:"object_totals"`
 	Queues            queueTotals    `json:"queue_totals"`
 	Stats             overviewStats  `json:"message_stats"`
+	// Listeners are only for a monitor.
+	Listeners []listenerView `json:"listeners,omitzero"`
 	// DisableStats is always false. NServiceBus does not start without it.
 	DisableStats bool `json:"disable_stats"`
 }
@@ -67,7 +66,7 @@ type rate struct {
 
 func (r *request) getOverview() error {
 	view := overview{
-		Product: product, Version: r.Version, RabbitVersion: RabbitVersion, ManagementVersion: RabbitVersion, Cluster: r.node, Node: r.node,
+		Product: product, Version: r.Version, RabbitVersion: RabbitVersion, ManagementVersion: RabbitVersion, Cluster: r.clusterName(), Node: r.node,
 	}
 	for _, name := range exchangeTypes {
 		view.ExchangeTypes = append(view.ExchangeTypes, exchangeType{name, true})
@@ -76,11 +75,13 @@ func (r *request) getOverview() error {
 		view.Objects.Exchanges += len(v.Exchanges())
 		for _, q := range v.Queues() {
 			stats, _ := q.Stats() // what cannot be read counts for nothing
+			unackedBytes, _ := q.UnackedBytes()
 			view.Queues.add(stats)
 			view.Stats.add(stats)
-			view.Queues.Bytes += stats.Bytes
+			view.Queues.Bytes += stats.Bytes + unackedBytes
 			view.Objects.Consumers += stats.Consumers
-			if view.Objects.Queues++; q.IsStream() {
+			view.Objects.Queues++
+			if q.IsStream() {
 				view.Objects.Streams++
 			}
 		}
@@ -95,6 +96,7 @@ func (r *request) getOverview() error {
 	}
 	if monitors.includes(r.user) {
 		view.Stats = r.serverStats()
+		view.Listeners = r.describeListeners()
 	}
 	return r.show(view)
 }
@@ -139,55 +141,4 @@ func (m *rateMeter) baseline(now sample) sample {
 		m.older, m.newer = m.newer, now
 	}
 	return m.older
-}
-
-func (r *request) getClusterName() error { return r.reply(map[string]string{"name": r.node}) }
-
-type featureFlag struct {
-	Name  string `json:"name"`
-	State string `json:"state"`
-}
-
-// listFeatureFlags names those of RabbitMQ's that clients ask for before they use what is here.
-func (r *request) listFeatureFlags() error {
-	flags := []featureFlag{{"quorum_queue", "enabled"}, {"stream_filtering", "enabled"}, {"stream_queue", "enabled"}}
-	return list(r, flags, func(f featureFlag) string { return f.Name })
-}
-
-type nodeView struct {
-	Name          string `json:"name"`
-	Type          string `json:"type"`
-	Running       bool   `json:"running"`
-	Uptime        int64  `json:"uptime"`
-	Processors    int    `json:"processors"`
-	Partitions    words  `json:"partitions"`
-	Memory        uint64 `json:"mem_used"`
-	MemoryAlarm   bool   `json:"mem_alarm"`
-	DiskUsed      int64  `json:"disk_used"`
-	DiskFree      int64  `json:"disk_free"`
-	DiskFreeLimit int64  `json:"disk_free_limit"`
-	DiskAlarm     bool   `json:"disk_free_alarm"`
-}
-
-func (s *server) describeNode() nodeView {
-	var memory runtime.MemStats
-	runtime.ReadMemStats(&memory)
-	store := s.Broker.Store()
-	disk := store.Metrics()
-	return nodeView{
-		Name: s.node, Type: "disc", Running: true, Uptime: time.Since(s.started).Milliseconds(), Processors: broker.Cores(),
-		Memory: memory.Sys - memory.HeapReleased, DiskUsed: disk.DiskBytes, DiskFree: disk.DiskFreeBytes, DiskFreeLimit: disk.DiskFreeLimit,
-		DiskAlarm: store.Health().LowDisk,
-	}
-}
-
-func (r *request) listNodes() error {
-	return list(r, []nodeView{r.describeNode()}, func(n nodeView) string { return n.Name })
-}
-
-func (r *request) getNode() error {
-	if r.path["name"] != r.node {
-		return refusal.NotFound.Errorf("no node '%s'; the only one is '%s'", r.path["name"], r.node)
-	}
-	return r.show(r.describeNode())
 }

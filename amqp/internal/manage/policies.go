@@ -15,6 +15,8 @@ type policyView struct {
 	ApplyTo    string  `json:"apply-to"`
 	Definition table   `json:"definition"`
 	Priority   integer `json:"priority"`
+	// Strict is shown only if it is true.
+	Strict *flag `json:"strict,omitempty"`
 	// These spellings are read too, or a policy meant for some queues would trim every stream.
 	SnakeApplyTo string `json:"apply_to,omitempty"`
 	CamelApplyTo string `json:"applyTo,omitempty"`
@@ -22,9 +24,13 @@ type policyView struct {
 
 func describePolicies(v *broker.VHost) (views []policyView) {
 	for _, p := range v.Policies() {
-		views = append(views, policyView{
+		view := policyView{
 			VHost: v.Name(), Name: p.Name, Pattern: &p.Pattern, ApplyTo: p.ApplyTo, Definition: table(p.Definition), Priority: integer(p.Priority),
-		})
+		}
+		if p.IsStrict() {
+			view.Strict = new(flag(true))
+		}
+		views = append(views, view)
 	}
 	return views
 }
@@ -35,7 +41,7 @@ func (p policyView) parse() (*broker.Policy, error) {
 	}
 	return broker.NewPolicy(broker.PolicyDefinition{
 		Name: p.Name, Pattern: *p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, p.SnakeApplyTo, p.CamelApplyTo),
-		Priority: int64(p.Priority), Definition: wire.Table(p.Definition),
+		Priority: int64(p.Priority), Definition: wire.Table(p.Definition), Strict: (*bool)(p.Strict),
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/stream"
@@ -13,6 +14,8 @@ import (
 type problem struct {
 	Code   string `json:"error"`
 	Reason string `json:"reason"`
+	// Detail names what was not found, which Reason may not.
+	Detail string `json:"detail,omitempty"`
 
 	status int
 	// header is a name and a value, if the status calls for one.
@@ -21,7 +24,10 @@ type problem struct {
 
 func (p *problem) Error() string { return p.Reason }
 
-var errNotFound = refusal.NotFound.Errorf("Not Found")
+// notFound is the reason that RabbitMQ gives for every 404.
+const notFound = "Not Found"
+
+var errNotFound = refusal.NotFound.Errorf(notFound)
 
 func badRequest(code, format string, arguments ...any) error {
 	return &problem{status: http.StatusBadRequest, Code: code, Reason: fmt.Sprintf(format, arguments...)}
@@ -32,7 +38,7 @@ func unavailable(reason string) *problem {
 }
 
 // explain gives an error RabbitMQ's status and code, which for a missing permission is 401.
-func explain(err error) *problem {
+func (r *request) explain(err error) *problem {
 	if explained, ok := errors.AsType[*problem](err); ok {
 		return explained
 	}
@@ -47,10 +53,23 @@ func explain(err error) *problem {
 		p.status, p.Code = http.StatusUnauthorized, "not_authorised"
 	case refusal.NotFound:
 		p.status, p.Code = http.StatusNotFound, "Object Not Found"
+		r.explainMissing(p)
 	case refusal.InUse:
 		p.status, p.Code = http.StatusConflict, "conflict"
 	}
 	return p
+}
+
+// explainMissing gives RabbitMQ's reason, and adds to it only where no client of RabbitMQ compares the whole text.
+func (r *request) explainMissing(p *problem) {
+	if p.Reason == notFound {
+		return
+	}
+	p.Detail, p.Reason = p.Reason, notFound
+	hasBody := r.Method == http.MethodPut || r.Method == http.MethodPost
+	if hasBody || strings.HasPrefix(r.URL.Path, "/api/streams/") {
+		p.Reason += ": " + p.Detail
+	}
 }
 
 // asBadRequest is for routes on which RabbitMQ answers every refusal with 400.

@@ -41,7 +41,10 @@ func (r *request) publish() error {
 	if err != nil {
 		return err
 	}
-	if r.Broker.Store().Wait(ticket); fate == broker.Refused {
+	if err := r.Broker.Store().Await(ticket); err != nil {
+		return err
+	}
+	if fate == broker.Refused {
 		return refusal.Invalid.Errorf("a queue that is full has rejected the message")
 	}
 	return r.reply(map[string]bool{"routed": fate == broker.Accepted})

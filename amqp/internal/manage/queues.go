@@ -31,26 +31,42 @@ func defineQueue(q *broker.Queue) queueDefinition {
 
 func (d queueDefinition) parse() broker.QueueDefinition {
 	arguments := wire.Table{}
-	if d.Type != "" {
-		arguments[argument.TypeArgument] = d.Type
-	}
 	maps.Copy(arguments, d.Arguments)
 	maps.Copy(arguments, d.OwnArguments)
+	named, present := arguments[argument.TypeArgument]
+	if queueType := parseQueueType(d.Type); queueType != "" && (!present || named == broker.UndefinedType) {
+		arguments[argument.TypeArgument] = queueType
+	}
 	return broker.QueueDefinition{Name: d.Name, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Arguments: arguments}
+}
+
+// queueTypeSpellings are those that some releases of RabbitMQ export.
+var queueTypeSpellings = map[string]argument.QueueType{
+	broker.UndefinedType: "", "rabbit_classic_queue": argument.Classic, "rabbit_quorum_queue": argument.Quorum, "rabbit_stream_queue": argument.Stream,
+}
+
+func parseQueueType(text string) string {
+	if queueType, respelled := queueTypeSpellings[text]; respelled {
+		return string(queueType)
+	}
+	return text
 }
 
 type queueView struct {
 	queueDefinition
-	Node             string  `json:"node"`
+	Node string `json:"node"`
+	// Leader is not given for a classic queue.
+	Leader           string  `json:"leader,omitempty"`
 	State            string  `json:"state"`
 	Exclusive        bool    `json:"exclusive"`
 	Policy           *string `json:"policy"`
 	PolicyDefinition table   `json:"effective_policy_definition"`
 	Consumers        int     `json:"consumers"`
 	messageTotals
-	Bytes      int64        `json:"message_bytes"`
-	ReadyBytes int64        `json:"message_bytes_ready"`
-	Stats      messageStats `json:"message_stats"`
+	Bytes        int64        `json:"message_bytes"`
+	UnackedBytes int64        `json:"message_bytes_unacknowledged"`
+	ReadyBytes   int64        `json:"message_bytes_ready"`
+	Stats        messageStats `json:"message_stats"`
 	// ConsumerDetails is only for a queue that is asked for by name.
 	ConsumerDetails []consumerView `json:"consumer_details,omitzero"`
 }
@@ -77,9 +93,13 @@ func (m *messageStats) add(stats broker.QueueStats) {
 
 func (s *server) describeQueue(q *broker.Queue) queueView {
 	stats, err := q.Stats()
+	unackedBytes, unreadable := q.UnackedBytes()
 	view := queueView{
-		queueDefinition: defineQueue(q), Node: s.node, State: stateAfter(err), Exclusive: q.Exclusive,
-		Consumers: stats.Consumers, Bytes: stats.Bytes, ReadyBytes: stats.Bytes,
+		queueDefinition: defineQueue(q), Node: s.node, State: stateAfter(cmp.Or(err, unreadable)), Exclusive: q.Exclusive,
+		Consumers: stats.Consumers, Bytes: stats.Bytes + unackedBytes, ReadyBytes: stats.Bytes, UnackedBytes: unackedBytes,
+	}
+	if q.Type() != argument.Classic {
+		view.Leader = s.node
 	}
 	view.add(stats)
 	view.Stats.add(stats)
@@ -137,7 +157,8 @@ func (r *request) putQueue() error {
 	if err := r.decode(&body); err != nil {
 		return err
 	}
-	if body.Name = r.path["name"]; body.Name == "" {
+	body.Name = r.path["name"]
+	if body.Name == "" {
 		return refusal.Invalid.Errorf("a queue needs a name")
 	}
 	declared, err := session.DeclareQueue(body.parse())
@@ -148,7 +169,8 @@ func (r *request) deleteQueue() error {
 	ifUnused, badUnused := r.condition("if-unused")
 	ifEmpty, badEmpty := r.condition("if-empty")
 	session, err := r.session()
-	if err = cmp.Or(err, badUnused, badEmpty); err == nil {
+	err = cmp.Or(err, badUnused, badEmpty)
+	if err == nil {
 		_, err = r.queue() // over AMQP, deleting nothing succeeds
 	}
 	if err == nil {

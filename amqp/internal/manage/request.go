@@ -33,13 +33,14 @@ type request struct {
 
 	response response
 	// out remembers its first error, so that only the last write needs checking.
-	out       *bufio.Writer
-	uploading bool
+	out    *bufio.Writer
+	upload upload
 }
 
 func (s *server) newRequest(w http.ResponseWriter, incoming *http.Request) *request {
 	r := &request{server: s, Request: incoming, response: response{ResponseWriter: w, control: http.NewResponseController(w)}}
 	r.out = bufio.NewWriterSize(&r.response, heldBytes)
+	r.upload = upload{room: s.uploads, setDeadline: r.response.control.SetReadDeadline}
 	w.Header().Set("Content-Type", "application/json")
 	return r
 }
@@ -86,7 +87,7 @@ func (r *request) finish(err error) {
 		_ = r.out.Flush() // nobody is left to tell
 		return
 	}
-	p := explain(err)
+	p := r.explain(err)
 	if p.status == http.StatusInternalServerError && !r.response.broken && r.Context().Err() == nil {
 		r.Logger.Error("a request failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", err)
 	}
@@ -95,7 +96,8 @@ func (r *request) finish(err error) {
 	}
 	header := r.response.Header()
 	header.Set("Content-Type", "application/json")
-	if header.Del("Content-Disposition"); p.header[0] != "" {
+	header.Del("Content-Disposition")
+	if p.header[0] != "" {
 		header.Set(p.header[0], p.header[1])
 	}
 	r.response.WriteHeader(p.status)
@@ -117,7 +119,7 @@ func (r *request) reply(value any) error {
 // changed answers a PUT.
 func (r *request) changed(created bool, err error) error {
 	if err == nil && created {
-		r.response.WriteHeader(http.StatusCreated)
+		r.answerEmpty(http.StatusCreated)
 		return nil
 	}
 	return r.done(err)
@@ -126,9 +128,15 @@ func (r *request) changed(created bool, err error) error {
 // done answers with no content.
 func (r *request) done(err error) error {
 	if err == nil {
-		r.response.WriteHeader(http.StatusNoContent)
+		r.answerEmpty(http.StatusNoContent)
 	}
 	return err
+}
+
+// answerEmpty gives no content type, or some clients would try to parse the missing body.
+func (r *request) answerEmpty(status int) {
+	r.response.Header().Del("Content-Type")
+	r.response.WriteHeader(status)
 }
 
 // condition reads a parameter that guards a deletion, and so counts even with no value.

@@ -61,7 +61,8 @@ func (r *request) takeMessages() error {
 		more, err = t.takeOne()
 	}
 	r.write("]")
-	if err = cmp.Or(err, r.Context().Err()); err == nil {
+	err = cmp.Or(err, r.Context().Err())
+	if err == nil {
 		err = r.flush()
 	}
 	if err != nil {
@@ -86,7 +87,8 @@ func (t *taking) takeOne() (found bool, err error) {
 		t.consumers, t.receipts = append(t.consumers, consumer), append(t.receipts, d.Receipt)
 		return true
 	})
-	if consumer.Cancel(); content == nil {
+	consumer.Cancel()
+	if content == nil {
 		return false, err
 	}
 	defer content.Close()

@@ -91,4 +91,24 @@ func (r *request) putUser() error {
 	}))
 }
 
+// deleteUsers passes over the names of users who do not exist.
+func (r *request) deleteUsers() error {
+	var body struct {
+		Users []string `json:"users"`
+	}
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	if body.Users == nil {
+		return refusal.Invalid.Errorf(`give the names, as in {"users": ["ada", "bob"]}`)
+	}
+	for _, name := range body.Users {
+		err := r.Broker.DeleteUser(name)
+		if err != nil && refusal.KindOf(err) != refusal.NotFound {
+			return err
+		}
+	}
+	return r.done(nil)
+}
+
 func (r *request) deleteUser() error { return r.done(r.Broker.DeleteUser(r.path["user"])) }

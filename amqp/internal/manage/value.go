@@ -15,6 +15,10 @@ import (
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
+// maxValueBytes bounds the JSON of a table or a list, which takes far more memory once it is decoded.
+// It has room for the largest properties with every byte escaped.
+const maxValueBytes = 1 << 20
+
 // table is a field table as a JSON object.
 type table wire.Table
 
@@ -22,12 +26,15 @@ func (t table) MarshalJSON() ([]byte, error) { return json.Marshal(toJSON(wire.T
 
 func (t *table) UnmarshalJSON(data []byte) error {
 	value, err := decodeValue(data)
-	if array, isArray := value.([]any); err != nil || value == nil || isArray && len(array) == 0 {
-		return err // PHP and Erlang write an empty object as []
+	if err != nil {
+		return badValue("%v", err)
+	}
+	if array, isArray := value.([]any); value == nil || isArray && len(array) == 0 {
+		return nil // PHP and Erlang write an empty object as []
 	}
 	fields, isTable := value.(wire.Table)
 	if !isTable {
-		return refusal.Invalid.Errorf("expected a JSON object, not %.40s", data)
+		return badValue("expected a JSON object, not %.40s", data)
 	}
 	*t = table(fields)
 	return nil
@@ -74,6 +81,9 @@ func jsonText(text string) string {
 
 // decodeValue reads JSON as a value that a field table can hold.
 func decodeValue(data []byte) (value any, err error) {
+	if len(data) > maxValueBytes {
+		return nil, refusal.Invalid.Errorf("it takes %d bytes of JSON, and may take %d", len(data), maxValueBytes)
+	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	if err := decoder.Decode(&value); err != nil {
@@ -107,7 +117,8 @@ func fromJSON(value any, depth int) (_ any, err error) {
 			if len(name) > wire.MaxShort {
 				return nil, refusal.Invalid.Errorf("the name '%.40s...' has more than %d bytes", name, wire.MaxShort)
 			}
-			if value[name], err = fromJSON(field, depth+1); err != nil {
+			value[name], err = fromJSON(field, depth+1)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -126,8 +137,9 @@ type (
 
 func (f *flag) UnmarshalJSON(data []byte) error {
 	word := strings.ToLower(strings.Trim(string(data), `"`))
-	if *f = word == "true"; word != "true" && word != "false" && word != "null" {
-		return refusal.Invalid.Errorf("expected true or false, not %.40s", data)
+	*f = word == "true"
+	if word != "true" && word != "false" && word != "null" {
+		return badValue("expected true or false, not %.40s", data)
 	}
 	return nil
 }
@@ -135,8 +147,9 @@ func (f *flag) UnmarshalJSON(data []byte) error {
 func (i *integer) UnmarshalJSON(data []byte) error {
 	value, _ := decodeValue(data) // what fails is no integer either
 	number, ok := argument.Integer(value)
-	if *i = integer(number); !ok && string(data) != "null" {
-		return refusal.Invalid.Errorf("expected a whole number, not %.40s", data)
+	*i = integer(number)
+	if !ok && string(data) != "null" {
+		return badValue("expected a whole number, not %.40s", data)
 	}
 	return nil
 }
@@ -144,18 +157,33 @@ func (i *integer) UnmarshalJSON(data []byte) error {
 func (w words) MarshalJSON() ([]byte, error) { return json.Marshal(append([]string{}, w...)) }
 
 func (w *words) UnmarshalJSON(data []byte) error {
-	var joined string
-	var all []string
-	if json.Unmarshal(data, &joined) == nil {
-		all = strings.Split(joined, ",")
-	} else if json.Unmarshal(data, &all) != nil {
-		return refusal.Invalid.Errorf("expected an array of texts, or text with commas, not %.40s", data)
+	value, err := decodeValue(data)
+	if err != nil {
+		return badValue("%v", err)
+	}
+	elements, isArray := value.([]any)
+	if !isArray && value != nil {
+		elements = []any{value}
 	}
 	*w = words{}
-	for _, word := range all {
-		if word = strings.TrimSpace(word); word != "" {
-			*w = append(*w, word)
+	for _, element := range elements {
+		text, isText := element.(string)
+		switch {
+		case !isText:
+			return badValue("expected an array of texts, or text with commas, not %.40s", data)
+		case isArray:
+			w.add(text)
+		default:
+			w.add(strings.Split(text, ",")...)
 		}
 	}
 	return nil
+}
+
+func (w *words) add(texts ...string) {
+	for _, text := range texts {
+		if word := strings.TrimSpace(text); word != "" {
+			*w = append(*w, word)
+		}
+	}
 }

@@ -26,7 +26,7 @@ export async function get(route, parameters = {}, signal) {
   const body = JSON.parse(await response.text(), exact);
   if (response.ok) return body;
   if (body.error === 'not_authorized') dispatchEvent(new CustomEvent('loggedout', {detail: body.reason}));
-  throw Object.assign(new Error(body.reason), {code: body.error});
+  throw Object.assign(new Error(body.detail ?? body.reason), {code: body.error});
 }
 
 const pollMilliseconds = 2000;
