@@ -62,7 +62,7 @@ func (s *Store) checkpoint() (*engine.Checkpoint, error) {
 	if s.released {
 		return nil, ErrClosed
 	}
-	if err := errors.Join(s.saveGroups(context.Background()), s.saveFloors(), s.awaitApplied()); err != nil {
+	if err := errors.Join(s.saveGroups(context.Background()), s.saveBookmarks(context.Background()), s.saveFloors(), s.awaitApplied()); err != nil {
 		return nil, err
 	}
 	return s.engine.Checkpoint()

@@ -88,6 +88,7 @@ func newStore(e *engine.Engine, options Options) *Store {
 	s.pipeline.progress.L = &s.pipeline.mu
 	s.running, s.stop = context.WithCancel(context.Background())
 	s.reclaimer.store, s.reclaimer.smallKeysCompacted = s, time.Now()
+	s.bookmarks.since = s.Now().UnixMicro()
 	s.tails.limit = int(e.Options().TailCacheBytes())
 	return s
 }
@@ -97,7 +98,9 @@ func (s *Store) replicated() bool { return s.local == nil }
 
 func (s *Store) startJobs() {
 	s.every(saveInterval, s.saveGroups)
+	s.every(saveInterval, s.saveBookmarks)
 	s.every(tidyInterval, s.tidyLogs)
+	s.every(tidyInterval, s.sweepBookmarks)
 	s.every(tidyInterval, s.reclaimer.reclaim)
 }
 
@@ -137,7 +140,7 @@ func (s *Store) Close() error {
 }
 
 func (s *Store) closeLocal() error {
-	err := errors.Join(s.saveGroups(context.Background()), s.saveFloors(), s.markClean(true))
+	err := errors.Join(s.saveGroups(context.Background()), s.saveBookmarks(context.Background()), s.saveFloors(), s.markClean(true))
 	s.refuseWrites()
 	// Tables report damage, whereas the write-ahead log takes it for a torn write.
 	return errors.Join(err, s.local.Sync(), s.engine.Flush(), s.release())
@@ -150,7 +153,7 @@ func (s *Store) closeAttached() error {
 		s.refuseWrites()
 		return nil
 	}
-	saving := errors.Join(s.saveGroups(context.Background()), s.saveFloors())
+	saving := errors.Join(s.saveGroups(context.Background()), s.saveBookmarks(context.Background()), s.saveFloors())
 	_, marking := s.writeClean(true)
 	s.refuseWrites()
 	return cmp.Or(s.Await(Ticket(s.pipeline.evaluated.Load())), marking, saving)

@@ -33,6 +33,7 @@ type logModel struct {
 	floor     int64
 	policy    retention.Policy
 	sequences map[string]int64
+	bookmarks bookmarkModel
 	// cursor reads a little at a time, while all else happens around it.
 	cursor   *Cursor
 	followed int64
@@ -113,7 +114,7 @@ func testLogsAgreeWithASlice(t *testing.T, seeds int, newFixture fixtureMaker) {
 
 func (h *logHistory) newModel() *logModel {
 	log := h.createLog(LogOptions{Async: h.random.IntN(3) == 0, MinFilterBytes: pick(h.random, 0, 16, 255)})
-	return &logModel{id: log.ID(), sequences: map[string]int64{}}
+	return &logModel{id: log.ID(), sequences: map[string]int64{}, bookmarks: bookmarkModel{}}
 }
 
 func (h *logHistory) delete(model *logModel) {
@@ -121,6 +122,7 @@ func (h *logHistory) delete(model *logModel) {
 	log := h.Log(model.id)
 	b.DeleteLog(log)
 	h.commit(&b)
+	model.bookmarks.closeAll(h.clock.Load())
 	_, err := log.Stats()
 	wantError(h.t, err, ErrDeleted)
 	equal(h.t, "a deleted log", h.Log(model.id), nil)
@@ -152,6 +154,9 @@ func (h *logHistory) step() {
 		}
 	case roll < 133:
 		h.compareStats()
+		for _, each := range h.models {
+			each.bookmarks.closeAll(h.clock.Load())
+		}
 		h.reopenVerified()
 		for _, each := range h.models {
 			equal(h.t, "stats before a policy is given again", h.stats(h.Log(each.id)), each.stats())
@@ -167,6 +172,8 @@ func (h *logHistory) step() {
 		h.compareSeek(model)
 	case roll < 170:
 		h.follow(model)
+	case roll < 182:
+		h.stepBookmarks(model)
 	default:
 		h.compare(model, h.randomCursor(model))
 	}

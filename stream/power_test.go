@@ -95,6 +95,10 @@ func (f *fixture) checkRounds(confirmed int64) (rounds int64) {
 	if rounds < confirmed {
 		f.t.Fatalf("%d rounds were confirmed, and %d are left", confirmed, rounds)
 	}
+	// Each round saves the bookmark of the rounds before it, and then commits.
+	if mark := f.mark(f.Log(wholeLog), "reader"); rounds > 0 && (!mark.Exists || mark.Offset < rounds-2 || mark.Offset >= rounds) {
+		f.t.Fatalf("after %d rounds the bookmark is %+v", rounds, mark)
+	}
 	equal(f.t, "scheduled", f.Metrics().Scheduled, rounds)
 	for id := uint64(wholeLog); id <= movedLog; id++ {
 		log := f.Log(id)
@@ -113,8 +117,13 @@ func (f *fixture) checkRounds(confirmed int64) (rounds int64) {
 
 func (f *fixture) runRounds(random *rand.Rand, cut *powerCut, round int64) {
 	group := f.Log(queueLog).Groups()[0]
+	bookmark := f.openBookmark(f.Log(wholeLog), "reader")
+	defer bookmark.Close()
 	// What a reader can see is as much a promise as a confirm.
 	for ; cut.confirm(f.stats(f.Log(wholeLog)).Next); round++ {
+		bookmark.Update(func(Mark) Mark { return Mark{Exists: true, Offset: round - 1} })
+		_, err := bookmark.Save()
+		check(f.t, err)
 		var b Batch
 		entry := func(round int64) *Entry { return newEntry("", bodyFor(0, round, roundBytes(round))) }
 		for id := uint64(wholeLog); id <= queueLog; id++ {
@@ -122,7 +131,7 @@ func (f *fixture) runRounds(random *rand.Rand, cut *powerCut, round int64) {
 		}
 		b.Schedule(f.Now())
 		moves := random.IntN(3)
-		_, err := group.Offer(func(m *Message, _ Delivery) bool {
+		_, err = group.Offer(func(m *Message, _ Delivery) bool {
 			moves--
 			if moves >= 0 {
 				b.Append(f.Log(movedLog), entry(m.Offset))

@@ -115,11 +115,12 @@ type Store struct {
 	logsMu sync.Mutex
 	logs   map[uint64]*Log
 
-	pipeline pipeline
-	schedule scheduleState
-	tails    tailCache
-	pins     pinSet
-	activity activity
+	pipeline  pipeline
+	schedule  scheduleState
+	tails     tailCache
+	pins      pinSet
+	bookmarks bookmarkSet
+	activity  activity
 	// untidy and unsaved are the logs and groups that background work must visit.
 	untidy  workSet[*Log]
 	unsaved workSet[*Group]

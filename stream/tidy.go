@@ -32,7 +32,7 @@ type tidyState struct {
 }
 
 // Tidy does at once the work that the store otherwise does every second: it
-// saves groups, applies retention, drops what is removed, summarises runs of
+// saves groups and bookmarks, applies retention, drops what is removed, summarises runs of
 // chunks, and gives disk back. Some of that waits for several calm passes.
 func (s *Store) Tidy() error {
 	s.keepOpen.Lock()
@@ -41,7 +41,7 @@ func (s *Store) Tidy() error {
 		return ErrClosed
 	}
 	ctx := s.running
-	return errors.Join(s.saveGroups(ctx), s.tidyLogs(ctx), s.reclaimer.reclaim(ctx))
+	return errors.Join(s.saveGroups(ctx), s.saveBookmarks(ctx), s.tidyLogs(ctx), s.sweepBookmarks(ctx), s.reclaimer.reclaim(ctx))
 }
 
 func (s *Store) tidyLogs(ctx context.Context) (err error) {
@@ -116,7 +116,7 @@ func (l *Log) destroy(ctx context.Context) error {
 	if err := l.prune(ctx, removal{floor: end, below: end}); err != nil {
 		return err
 	}
-	ranges := []format.KeyRange{format.KindTail.Of(l.id), format.KindRun.Of(l.id), format.KindProducer.Of(l.id)}
+	ranges := []format.KeyRange{format.KindTail.Of(l.id), format.KindRun.Of(l.id), format.KindProducer.Of(l.id), format.KindBookmark.Of(l.id)}
 	ranges[0].Lower = format.KindTail.Key(l.id, uint64(l.view().applied.Sealed))
 	groups := l.Groups()
 	for _, group := range groups {

@@ -15,6 +15,7 @@ type Kind byte
 const (
 	KindCounters  Kind = '#' // the store's counters
 	KindClock     Kind = 'c' // the corrections of the clock
+	KindBookmark  Kind = 'b' // log, reader's name: its place
 	KindFront     Kind = 'f' // log: what has been removed from it
 	KindGroup     Kind = 'g' // group: its name, settings and position
 	KindHead      Kind = 'h' // log: its options, and what has been appended

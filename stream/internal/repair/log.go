@@ -39,6 +39,7 @@ func (c *checker) readLog(log *storedLog) LogReport {
 	}
 	l.readGroups()
 	l.readProducers()
+	l.readBookmarks()
 	l.readChunks()
 	l.readTail()
 	l.reach(log.head.Next)
@@ -65,6 +66,17 @@ func (l *logChecker) readProducers() {
 	if count < recorded || count > recorded && !l.endUnknown {
 		l.problem(fmt.Sprintf("%d of %d producers' sequences were found, so duplicates may be stored", count, recorded))
 	}
+}
+
+// readBookmarks keeps those that are readable. One that is out of date only makes its reader see messages again.
+func (l *logChecker) readBookmarks() {
+	l.visit(format.KindBookmark.Of(l.id), func(key, value []byte) error {
+		if err := new(format.Bookmark).Decode(value); err != nil {
+			return err
+		}
+		l.copyRecord(key, value)
+		return nil
+	})
 }
 
 func (l *logChecker) readChunks() {

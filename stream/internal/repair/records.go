@@ -75,6 +75,10 @@ func (c *checker) readLogRecords() {
 		return nil
 	}
 	c.readKind(format.KindProducer, "the producers' sequences", findLog)
+	c.readKind(format.KindBookmark, "the readers' cursors", func(key, value []byte) error {
+		c.logOf(format.FirstNumber(key))
+		return new(format.Bookmark).Decode(value)
+	})
 	c.readKind(format.KindRun, "the summaries of runs", findLog)
 	c.readKind(format.KindTail, "the logs' newest messages", findLog)
 	c.readKind(format.KindSummary, "the summaries of chunks", func(key, value []byte) error {

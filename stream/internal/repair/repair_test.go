@@ -64,7 +64,8 @@ func recordsOf(t *testing.T, options Options, kinds ...format.Kind) map[string]s
 }
 
 func TestCopyOfASoundStoreKeepsEveryRecord(t *testing.T) {
-	source := sample(t, func(_ *engine.Engine, b *engine.Batch) {
+	source := sample(t, func(e *engine.Engine, b *engine.Batch) {
+		addBookmark(t, e, b, (&format.Bookmark{Offset: 1, TTL: 2, Used: 3}).Append(nil))
 		record := format.Clock{Corrections: []clock.Correction{{Last: 9, At: -3}}}
 		b.Set(format.KindClock.Key(), record.Append(nil))
 	})
@@ -74,10 +75,25 @@ func TestCopyOfASoundStoreKeepsEveryRecord(t *testing.T) {
 	if !report.healthy() || len(report.Logs) == 0 || !reflect.DeepEqual(report, verified) {
 		t.Fatalf("repairing found %+v, and verifying %+v", report, verified)
 	}
-	for _, kind := range []format.Kind{format.KindClock, format.KindGroup, format.KindMetadata, format.KindProducer, format.KindUnsettled, format.KindScheduled} {
+	for _, kind := range []format.Kind{format.KindBookmark, format.KindClock, format.KindGroup, format.KindMetadata, format.KindProducer, format.KindUnsettled, format.KindScheduled} {
 		if got, want := recordsOf(t, copied, kind), recordsOf(t, source, kind); len(want) == 0 || !reflect.DeepEqual(got, want) {
 			t.Errorf("of kind %c the copy has %q, want %q", kind, got, want)
 		}
+	}
+}
+
+// addBookmark adds one to the log that has a producer.
+func addBookmark(t *testing.T, e *engine.Engine, b *engine.Batch, value []byte) {
+	check(t, e.Scan(format.KindProducer.All(), func(key, _ []byte) error {
+		b.Set(format.BookmarkKey(format.FirstNumber(key), "ada"), value)
+		return engine.ErrStop
+	}))
+}
+
+func TestAMalformedBookmarkIsReportedAndLeftOut(t *testing.T) {
+	report, copied := repaired(t, sample(t, func(e *engine.Engine, b *engine.Batch) { addBookmark(t, e, b, []byte{0x80}) }))
+	if left := recordsOf(t, copied, format.KindBookmark); !strings.Contains(strings.Join(report.Problems, "\n"), "cursors") || len(left) > 0 {
+		t.Fatalf("it found %q, and kept %q", report.Problems, left)
 	}
 }
 
