@@ -3,6 +3,7 @@ package amqp_test
 import (
 	"errors"
 	"io"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,7 +26,7 @@ func onFakeTime(t *testing.T, options amqp.Options, test func(*testing.T, *amqpt
 func TestWhatTheServerOffers(t *testing.T) {
 	raw := amqptest.NewRaw(t, amqptest.InMemory(t).Socket())
 	start := raw.Greet()
-	if start.VersionMajor != 0 || start.VersionMinor != 9 || start.Mechanisms != "PLAIN AMQPLAIN" || start.ServerProperties["product"] != "Runnel" {
+	if start.VersionMajor != 0 || start.VersionMinor != 9 || start.Mechanisms != "PLAIN AMQPLAIN ANONYMOUS" || start.ServerProperties["product"] != "Runnel" {
 		t.Errorf("got %+v", start)
 	}
 	capabilities, _ := start.ServerProperties["capabilities"].(wire.Table)
@@ -57,6 +58,7 @@ func TestLogin(t *testing.T) {
 			{"PLAIN", "\x00guest\x00guest", 0},
 			{"PLAIN", "guest\x00guest\x00guest", 0},
 			{"AMQPLAIN", string(wire.Table{"LOGIN": "guest", "PASSWORD": []byte("guest")}.Encode()), 0},
+			{"ANONYMOUS", "", 0},
 			{"PLAIN", "\x00guest\x00wrong", 403},
 			{"PLAIN", "\x00nobody\x00guest", 403},
 			{"PLAIN", "guest", 403},
@@ -68,8 +70,13 @@ func TestLogin(t *testing.T) {
 			raw.Greet()
 			login.Mechanism, login.Response = c.mechanism, c.response
 			raw.Send(0, login)
-			if got := raw.Next().Method; closeCode(got) != c.want {
-				t.Errorf("%s %q: got %+v, want code %d", c.mechanism, c.response, got, c.want)
+			got := raw.Next().Method
+			if closeCode(got) != c.want {
+				t.Fatalf("%s %q: got %+v, want code %d", c.mechanism, c.response, got, c.want)
+			}
+			rabbits := "ACCESS_REFUSED - Login was refused using authentication mechanism " + c.mechanism + ". "
+			if c.want == 403 && !strings.HasPrefix(got.(*wire.ConnectionClose).Text, rabbits) {
+				t.Errorf("%s %q: got %+v, which does not begin with RabbitMQ's text", c.mechanism, c.response, got)
 			}
 		}
 		raw := amqptest.NewRaw(t, server.Socket())
@@ -79,6 +86,22 @@ func TestLogin(t *testing.T) {
 			t.Errorf("a client without authentication_failure_close got %+v, %v", got.Method, err)
 		}
 	})
+}
+
+func TestAnAnonymousLoginNeedsTheDefaultUser(t *testing.T) {
+	onFakeTime(t, amqp.Options{DefaultUser: "guest", DefaultPassword: "changed"}, func(t *testing.T, server *amqptest.Server) {
+		raw, login := amqptest.NewRaw(t, server.Socket()), amqptest.StartOk("", "")
+		raw.Greet()
+		login.Mechanism, login.Response = "ANONYMOUS", ""
+		raw.Send(0, login)
+		wantClose(t, raw, 403, "Login was refused")
+	})
+}
+
+func TestImmediateIsRefusedInRabbitMQsWords(t *testing.T) {
+	raw := amqptest.InMemory(t).Raw()
+	raw.Publish(1, &wire.BasicPublish{Immediate: true}, nil, nil)
+	wantClose(t, raw, 540, "NOT_IMPLEMENTED - immediate=true")
 }
 
 func TestTuning(t *testing.T) {

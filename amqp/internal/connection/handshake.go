@@ -7,11 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
-	"github.com/runnel/runnel/amqp/internal/argument"
-	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/transport"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -84,7 +81,7 @@ func (c *Connection) handshake() error {
 		return brokenError{err}
 	}
 	c.terms.tls = c.socket.TLS()
-	shown, err := c.logIn()
+	shown, err := c.start()
 	if err == nil {
 		err = c.tune()
 	}
@@ -99,7 +96,7 @@ func (c *Connection) handshake() error {
 		return c.refused
 	}
 	// The password may have changed while the client kept the server waiting.
-	user, err := c.broker.Auth.Login(c.alive, shown)
+	user, err := c.logIn(shown)
 	if err != nil {
 		return err
 	}
@@ -154,49 +151,6 @@ func exchangeMethods[Answer wire.Method](c *Connection, question wire.Method) (a
 		}
 		return answer, commandInvalid.errorf("expected %v, got %v", answer.ID(), method.ID())
 	}
-}
-
-func (c *Connection) logIn() (auth.Credentials, error) {
-	started, err := exchangeMethods[*wire.ConnectionStartOk](c, &wire.ConnectionStart{
-		VersionMinor: 9, ServerProperties: c.serverProperties(), Mechanisms: "PLAIN AMQPLAIN", Locales: "en_US",
-	})
-	if err != nil {
-		return auth.Credentials{}, err
-	}
-	capabilities, _ := started.ClientProperties["capabilities"].(wire.Table)
-	c.terms.clientProperties, c.terms.mechanism = started.ClientProperties.Encode(), started.Mechanism
-	c.terms.hearsCancel, _ = capabilities["consumer_cancel_notify"].(bool)
-	c.terms.hearsBlocked, _ = capabilities["connection.blocked"].(bool)
-	product, _ := argument.Text(started.ClientProperties["product"])
-	c.terms.adjustsPrefetch = product == "py-amqp"
-	shown := auth.Credentials{Remote: c.socket.RemoteAddr().String()}
-	shown.Name, shown.Password, err = credentials(started.Mechanism, started.Response)
-	if err == nil {
-		_, err = c.broker.Auth.Login(c.alive, shown)
-	}
-	// Other clients take the closing of the socket for a refused login.
-	if hears, _ := capabilities["authentication_failure_close"].(bool); err != nil && !hears {
-		return shown, brokenError{err}
-	}
-	return shown, err
-}
-
-func credentials(mechanism, response string) (user, password string, err error) {
-	switch mechanism {
-	case "PLAIN":
-		if parts := strings.SplitN(response, "\x00", 3); len(parts) == 3 {
-			return parts[1], parts[2], nil
-		}
-	case "AMQPLAIN":
-		table, _ := wire.DecodeTable([]byte(response))
-		user, hasUser := argument.Text(table["LOGIN"])
-		if password, hasPassword := argument.Text(table["PASSWORD"]); hasUser && hasPassword {
-			return user, password, nil
-		}
-	default:
-		return "", "", commandInvalid.errorf("unknown authentication mechanism '%.32s': use PLAIN or AMQPLAIN", mechanism)
-	}
-	return "", "", accessRefused.errorf("login refused: the response is not in the form that %s takes", mechanism)
 }
 
 func (c *Connection) tune() error {
