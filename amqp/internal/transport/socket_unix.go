@@ -10,6 +10,9 @@ import (
 // nonblockingWriter returns a function that writes what a plain TCP socket takes
 // at once, or nil for any other socket. Errors are left for an ordinary write to meet.
 func nonblockingWriter(socket net.Conn) func([]byte) int {
+	if wrapper, ok := socket.(Transparent); ok {
+		socket = wrapper.PlainTCP()
+	}
 	plain, ok := socket.(*net.TCPConn)
 	if !ok {
 		return nil

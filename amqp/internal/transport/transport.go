@@ -24,6 +24,12 @@ type Secured interface {
 	ConnectionState() tls.ConnectionState
 }
 
+// Transparent is a net.Conn that wraps a TCP connection and writes to it
+// unchanged, so that a Socket may write to that directly.
+type Transparent interface {
+	PlainTCP() *net.TCPConn
+}
+
 // Socket is a client's connection. It counts what it moves, and keeps heavy
 // traffic from delaying other sockets. One goroutine may read while another writes.
 type Socket struct {
