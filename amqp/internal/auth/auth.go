@@ -43,7 +43,8 @@ type Credentials struct {
 	Bearer bool
 	// ByCertificate asks for a login by the certificate in TLS, and not by a password.
 	ByCertificate bool
-	TLS           tls.ConnectionState
+	// TLS is nil if the client uses none.
+	TLS *tls.ConnectionState
 	// Origin is the site whose page is the client, if it is one.
 	Origin string
 	// Remote is the client's address, with or without a port.
@@ -87,8 +88,8 @@ var (
 )
 
 // AcceptsCertificate reports whether a client with that TLS state should be offered a login by certificate.
-func (a *Authenticator) AcceptsCertificate(state tls.ConnectionState) bool {
-	return a.options.Certificates && len(state.VerifiedChains) > 0
+func (a *Authenticator) AcceptsCertificate(state *tls.ConnectionState) bool {
+	return a.options.Certificates && state != nil && len(state.VerifiedChains) > 0
 }
 
 // Login returns the user that the credentials prove. A refusal is slow, and
@@ -145,7 +146,7 @@ func (a *Authenticator) byToken(ctx context.Context, text string) (*User, error)
 	return user, nil
 }
 
-func (a *Authenticator) byCertificate(state tls.ConnectionState) (*User, error) {
+func (a *Authenticator) byCertificate(state *tls.ConnectionState) (*User, error) {
 	if !a.AcceptsCertificate(state) {
 		return nil, refusal.Forbidden.Errorf("EXTERNAL needs a verified client certificate, and a server that takes those as logins")
 	}

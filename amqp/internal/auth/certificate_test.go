@@ -18,7 +18,7 @@ func TestCertificatesNameStoredUsers(t *testing.T) {
 				{{Type: asn1.ObjectIdentifier{2, 5, 4, 3}, Value: commonName}},
 				{{Type: asn1.ObjectIdentifier{2, 5, 4, 10}, Value: organization}},
 			}))}
-			state := tls.ConnectionState{PeerCertificates: []*x509.Certificate{certificate}}
+			state := &tls.ConnectionState{PeerCertificates: []*x509.Certificate{certificate}}
 			if verified {
 				state.VerifiedChains = [][]*x509.Certificate{{certificate}}
 			}

@@ -63,6 +63,8 @@ type Publisher struct {
 	// allowed is the last exchange that allowedUser was found to have the right to write to.
 	allowed     *Exchange
 	allowedUser *auth.User
+	// allowedKeys limits the routing keys for that exchange, unless it is nil.
+	allowedKeys auth.KeyRule
 
 	// overflowed are the queues that have dead-lettered what became of one refused message.
 	overflowed []*Queue
@@ -85,6 +87,11 @@ func (p *Publisher) Check(m *Message) (err error) {
 	m.exchange, err = p.writableExchange(m.Envelope.Exchange())
 	if err != nil {
 		return err
+	}
+	if p.allowedKeys != nil {
+		if err := p.session.checkKeys(m, p.allowedKeys); err != nil {
+			return err
+		}
 	}
 	m.directions, m.checked = argument.Directions{}, true
 	properties := m.Envelope.Properties()
@@ -114,7 +121,7 @@ func (p *Publisher) writableExchange(name []byte) (*Exchange, error) {
 	case e.Internal:
 		return nil, refusal.Forbidden.Errorf("cannot publish to internal %s", v.label(exchangeKind, e.Name))
 	}
-	p.allowed, p.allowedUser = e, user
+	p.allowed, p.allowedUser, p.allowedKeys = e, user, v.keyRule(user, auth.Write, e)
 	return e, nil
 }
 
@@ -154,6 +161,11 @@ func (p *Publisher) admitProducer(m *Message) error {
 	for _, q := range p.router.queues {
 		if !q.IsStream() {
 			continue
+		}
+		if p.session != nil && p.session.User().Token != nil {
+			if err := p.session.MayProduce(q, string(m.directions.Producer)); err != nil {
+				return err
+			}
 		}
 		if err := q.logs[0].AdmitProducer(m.directions.Producer); errors.Is(err, stream.ErrTooManyProducers) {
 			return refusal.Invalid.Errorf("invalid header '%s': %v; reuse a name of %s", argument.ProducerHeader, err, q.label())

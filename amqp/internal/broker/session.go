@@ -47,6 +47,8 @@ type Session struct {
 	peer   Peer
 	// user is replaced whenever the user changes.
 	user atomic.Pointer[auth.User]
+	// expiry closes the connection of a token. It is guarded by Broker.mu.
+	expiry *time.Timer
 	// owned are its exclusive queues, guarded by VHost.mu.
 	owned map[*Queue]struct{}
 }
@@ -56,19 +58,24 @@ type Session struct {
 func (b *Broker) Open(loggedIn *auth.User, vhostName string, peer Peer) (*Session, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	user, v := b.users[loggedIn.Name], b.vhosts[vhostName]
+	user, v := b.current(loggedIn), b.vhosts[vhostName]
 	if v == nil {
 		return nil, refusal.NotAllowed.Errorf("vhost '%s' not found", vhostName)
 	}
 	if user == nil || !user.MayOpen(vhostName) {
-		return nil, refusal.NotAllowed.Errorf("access to vhost '%s' refused for user '%s'", vhostName, loggedIn.Name)
+		return nil, errVHostRefused(vhostName, loggedIn.Name)
 	}
 	s := &Session{broker: b, vhost: v, peer: peer}
 	s.user.Store(user)
 	if peer != nil {
 		b.sessions[s] = struct{}{}
+		s.watchExpiry()
 	}
 	return s, nil
+}
+
+func errVHostRefused(vhost, user string) error {
+	return refusal.NotAllowed.Errorf("access to vhost '%s' refused for user '%s'", vhost, user)
 }
 
 // Close ends the session and deletes its exclusive queues.
@@ -76,6 +83,7 @@ func (s *Session) Close() error {
 	b, v := s.broker, s.vhost
 	b.mu.Lock()
 	delete(b.sessions, s)
+	s.stopExpiry()
 	b.mu.Unlock()
 	if b.stopped() {
 		return nil
@@ -119,10 +127,13 @@ func (b *Broker) evict(reason string, chosen func(*Session) bool) {
 	}
 }
 
+// permissionName is what permissions call an exchange.
+func permissionName(exchange string) string { return cmp.Or(exchange, "amq.default") }
+
 // require refuses unless the user has the right to a queue or an exchange.
 func (s *Session) require(right auth.Right, kind, name string) error {
-	if kind == exchangeKind && name == "" {
-		name = "amq.default"
+	if kind == exchangeKind {
+		name = permissionName(name)
 	}
 	user := s.User()
 	if user.Allows(s.vhost.name, right, name) {

@@ -122,7 +122,11 @@ func (s *Session) Unbind(definition BindingDefinition) error {
 }
 
 func (s *Session) changeBinding(d BindingDefinition, build func(*change) error) error {
-	if err := cmp.Or(d.check(), s.require(auth.Write, d.destinationKind(), d.Destination), s.require(auth.Read, exchangeKind, d.Source)); err != nil {
+	toDestination := s.require(auth.Write, d.destinationKind(), d.Destination)
+	if d.ToExchange {
+		toDestination = s.requireToForward(d.Destination)
+	}
+	if err := cmp.Or(d.check(), toDestination, s.require(auth.Read, exchangeKind, d.Source), s.requireBindingKey(d)); err != nil {
 		return err
 	}
 	return s.vhost.change(build)

@@ -15,8 +15,9 @@ type Definitions struct {
 	ClusterName string
 	VHosts      []VHostDefinition
 	// Users give a password and tags. Permissions that a user already has are kept.
-	Users  []auth.User
-	Grants []Grant
+	Users       []auth.User
+	Grants      []Grant
+	TopicGrants []TopicGrant
 	// Topologies are by vhost, which must exist or be among VHosts.
 	Topologies map[string]*Topology
 }
@@ -25,6 +26,13 @@ type Definitions struct {
 type Grant struct {
 	User, VHost string
 	Permission  *auth.Permission
+}
+
+// TopicGrant is a user's topic permission for an exchange.
+type TopicGrant struct {
+	User       string
+	Exchange   auth.Topic
+	Permission *auth.TopicPermission
 }
 
 // Topology is what one vhost is to have.
@@ -79,6 +87,14 @@ func (b *Broker) validate(d Definitions) (plans map[string]plan, err error) {
 	for _, grant := range d.Grants {
 		if !users[grant.User] && b.users[grant.User] == nil || vhosts[grant.VHost] == nil {
 			return nil, refusal.Invalid.Errorf("a permission names user '%s' and vhost '%s', which do not both exist", grant.User, grant.VHost)
+		}
+	}
+	for _, grant := range d.TopicGrants {
+		if vhost := grant.Exchange.VHost; !users[grant.User] && b.users[grant.User] == nil || vhosts[vhost] == nil {
+			return nil, refusal.Invalid.Errorf("a topic permission names user '%s' and vhost '%s', which do not both exist", grant.User, vhost)
+		}
+		if err := checkName(exchangeKind, grant.Exchange.Exchange); err != nil {
+			return nil, fmt.Errorf("a topic permission of user '%s': %w", grant.User, err)
 		}
 	}
 	plans = map[string]plan{}
@@ -163,14 +179,17 @@ func (b *Broker) define(c *change, d Definitions, plans map[string]plan) {
 		}
 	}
 	for _, user := range d.Users {
-		user.Permissions = nil
-		if b.users[user.Name] != nil {
-			user.Permissions = b.users[user.Name].Permissions
+		user.Permissions, user.Topics = nil, nil
+		if old := b.users[user.Name]; old != nil {
+			user.Permissions, user.Topics = old.Permissions, old.Topics
 		}
 		b.putUser(c, &user)
 	}
 	for _, grant := range d.Grants {
 		b.putUser(c, b.users[grant.User].WithPermission(grant.VHost, grant.Permission))
+	}
+	for _, grant := range d.TopicGrants {
+		b.putUser(c, b.users[grant.User].WithTopicPermission(grant.Exchange, grant.Permission))
 	}
 	for name, steps := range plans {
 		for _, step := range steps {

@@ -106,7 +106,7 @@ func (s *Session) DeclareExchange(definition ExchangeDefinition) (created bool, 
 	settings, _, invalid := argument.ParseExchange(definition.Type, definition.Arguments)
 	err = s.require(auth.Configure, exchangeKind, definition.Name)
 	if err == nil && invalid == nil && settings.Alternate != nil {
-		err = cmp.Or(s.require(auth.Read, exchangeKind, definition.Name), s.require(auth.Write, exchangeKind, *settings.Alternate))
+		err = cmp.Or(s.require(auth.Read, exchangeKind, definition.Name), s.requireToForward(*settings.Alternate))
 	}
 	if err != nil {
 		return false, err

@@ -90,7 +90,7 @@ func (s *Session) DeclareQueue(d QueueDefinition) (Declared, error) {
 func (s *Session) requireToDeclare(d QueueDefinition) error {
 	err := s.require(auth.Configure, queueKind, d.Name)
 	if exchange, ok := argument.Text(d.Arguments["x-dead-letter-exchange"]); ok {
-		return cmp.Or(err, s.require(auth.Read, queueKind, d.Name), s.require(auth.Write, exchangeKind, exchange))
+		return cmp.Or(err, s.require(auth.Read, queueKind, d.Name), s.requireToForward(exchange))
 	}
 	return err
 }

@@ -34,6 +34,7 @@ type VHost struct {
 	id string
 	// definitionBytes counts against MaxDefinitionBytes.
 	definitionBytes atomic.Int64
+	tokenNames      tokenNames
 
 	mu         sync.RWMutex
 	definition VHostDefinition
@@ -176,8 +177,8 @@ func (b *Broker) DeleteVHost(name string) error {
 		delete(b.vhosts, name)
 		c.forget(recordVHost, name)
 		for _, user := range b.users {
-			if user.Permissions[name] != nil {
-				b.putUser(c, user.WithPermission(name, nil))
+			if left := user.WithoutTopics(name); left != user || user.Permissions[name] != nil {
+				b.putUser(c, left.WithPermission(name, nil))
 			}
 		}
 		b.evict("vhost '"+name+"' is deleted", func(s *Session) bool { return s.vhost == v })

@@ -67,7 +67,7 @@ func (b *Broker) DeleteUser(name string) error {
 		b.putUser(c, &auth.User{Name: name}) // so that nothing more is allowed while they close
 		delete(b.users, name)
 		c.forget(recordUser, name)
-		b.evict("user '"+name+"' is deleted", func(s *Session) bool { return s.User().Name == name })
+		b.evict("user '"+name+"' is deleted", func(s *Session) bool { return s.isOf(name) })
 		return nil
 	})
 }
@@ -93,7 +93,7 @@ func (b *Broker) SetPermission(userName, vhostName string, permission *auth.Perm
 func (b *Broker) putUser(c *change, user *auth.User) {
 	b.users[user.Name] = user
 	for s := range b.sessions {
-		if s.User().Name == user.Name {
+		if s.isOf(user.Name) {
 			s.user.Store(user)
 		}
 	}
@@ -102,6 +102,9 @@ func (b *Broker) putUser(c *change, user *auth.User) {
 		permissions[vhost] = toArray([]string{p.Pattern(auth.Configure), p.Pattern(auth.Write), p.Pattern(auth.Read)})
 	}
 	fields := wire.Table{"name": user.Name, "tags": toArray(user.Tags), "permissions": permissions}
+	if len(user.Topics) > 0 {
+		fields["topics"] = encodeTopics(user)
+	}
 	if user.Password != nil {
 		fields["algorithm"], fields["hash"] = string(user.Password.Algorithm), user.Password.Hash
 	}
@@ -123,5 +126,5 @@ func (b *Broker) loadUser(r record) (err error) {
 		}
 	}
 	b.users[user.Name] = user
-	return nil
+	return loadTopics(user, field[[]any](r, "topics"))
 }
