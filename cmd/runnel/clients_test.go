@@ -67,6 +67,11 @@ var clientPrograms = []clientProgram{
 		command: []string{"node", "amqplib_orders.js"},
 	},
 	{
+		name:    "amqplib-close",
+		probe:   []string{"node", "-e", "require('amqplib')"},
+		command: []string{"node", "amqplib_close.js"},
+	},
+	{
 		name:    "bunny",
 		probe:   []string{"ruby", "-e", "require 'bunny'"},
 		command: []string{"ruby", "bunny_orders.rb"},

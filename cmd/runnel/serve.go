@@ -46,6 +46,12 @@ func serve(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	limit, err := openFileLimit()
+	if err != nil {
+		return err
+	}
+	files := divideFiles(limit)
+	serverOptions.MaxConnections = min(serverOptions.MaxConnections, files.connections)
 	addThreads()
 	var steering sync.WaitGroup
 	defer steering.Wait()
@@ -55,7 +61,7 @@ func serve(c *cli.Context) (err error) {
 
 	// Ports come first: a busy one then leaves the directory untouched, and
 	// clients that arrive during recovery wait instead of being refused.
-	endpoints, err := listen(c, certificates)
+	endpoints, err := listen(c, certificates, &socketCounter{budget: files, logger: logger})
 	if err != nil {
 		return err
 	}
@@ -94,6 +100,7 @@ func serve(c *cli.Context) (err error) {
 		})
 		started = append(started, slog.String(endpoint.scheme, endpoint.listener.Addr().String()))
 	}
+	logger.Info("limiting connections", "open_files", files.limit, "reserved_files", files.reserve, "max_connections", serverOptions.MaxConnections)
 	logger.LogAttrs(c.Context, slog.LevelInfo, "serving", started...)
 
 	for {

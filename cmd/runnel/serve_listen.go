@@ -24,7 +24,7 @@ type endpoint struct {
 type endpoints []endpoint
 
 // listen binds every address that is not empty, or none.
-func listen(c *cli.Context, certificates *certificates) (bound endpoints, err error) {
+func listen(c *cli.Context, certificates *certificates, sockets *socketCounter) (bound endpoints, err error) {
 	for _, endpoint := range (endpoints{
 		{scheme: "amqp", protocol: "amqp"},
 		{scheme: "amqps", protocol: "amqp/ssl", secure: true},
@@ -36,10 +36,12 @@ func listen(c *cli.Context, certificates *certificates) (bound endpoints, err er
 		if address == "" {
 			continue
 		}
-		if endpoint.listener, err = net.Listen("tcp", address); err != nil {
+		listener, err := net.Listen("tcp", address)
+		if err != nil {
 			bound.close()
 			return nil, fmt.Errorf("cannot listen on %s: %w; set --%s to another HOST:PORT", address, rootCause(err), flag)
 		}
+		endpoint.listener = countedListener{listener.(*net.TCPListener), sockets, endpoint.web}
 		if endpoint.secure {
 			endpoint.listener = tls.NewListener(endpoint.listener, certificates.config())
 		}
