@@ -47,7 +47,8 @@ func TestEveryMethodIsRefusedBeforeTheConnectionIsOpen(t *testing.T) {
 				for _, step := range handshake[:done] {
 					raw.Send(0, step)
 				}
-				if raw.Send(uint16(channel), method); done > 0 {
+				raw.Send(uint16(channel), method)
+				if done > 0 {
 					amqptest.Expect[*wire.ConnectionTune](raw)
 				}
 				if got := amqptest.Expect[*wire.ConnectionClose](raw); got.Code != want {
@@ -173,7 +174,8 @@ func TestAHandshakeNeedsThePasswordThatHoldsAtItsEnd(t *testing.T) {
 		change.RemoteAddr = "127.0.0.1:1"
 		change.SetBasicAuth("guest", "guest")
 		recorder := httptest.NewRecorder()
-		if server.AMQP.Handler().ServeHTTP(recorder, change); recorder.Code != http.StatusNoContent {
+		server.AMQP.Handler().ServeHTTP(recorder, change)
+		if recorder.Code != http.StatusNoContent {
 			t.Fatalf("the user was not changed: %s", recorder.Body)
 		}
 		raw.Send(0, &wire.ConnectionTuneOk{})

@@ -76,10 +76,12 @@ func ackBodies(t *testing.T, consumer *amqptest.Raw, count uint64) {
 	var ack []byte
 	for tag := uint64(0); tag < count; {
 		frame, err := consumer.Frame()
-		if amqptest.Check(t, err); frame.Type != wire.FrameBody {
+		amqptest.Check(t, err)
+		if frame.Type != wire.FrameBody {
 			continue
 		}
-		if tag++; tag%250 == 0 {
+		tag++
+		if tag%250 == 0 {
 			ack = wire.AppendAck(ack[:0], 1, tag, true)
 			consumer.Write(ack)
 		}

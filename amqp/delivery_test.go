@@ -52,7 +52,8 @@ func TestANumericArgumentMayHaveAnyType(t *testing.T) {
 	for _, two := range []any{int8(2), byte(2), int16(2), int32(2), int64(2), float32(2), 2.0, "2", []byte("2"), amqp091.Decimal{Scale: 1, Value: 20}} {
 		channel.DeclareStream("s", amqp091.Table{"x-max-length": two})
 	}
-	if channel.SendText("s", "a", "b", "c"); channel.Count("s") != 2 {
+	channel.SendText("s", "a", "b", "c")
+	if channel.Count("s") != 2 {
 		t.Errorf("%d are kept", channel.Count("s"))
 	}
 }
@@ -121,7 +122,8 @@ func TestTheDefaultDeliveryLimitNeedsADeadLetterExchange(t *testing.T) {
 		got := 0
 		for ; got < 30; got++ {
 			delivery, found, err := channel.Get(queue, false)
-			if amqptest.Check(t, err); !found {
+			amqptest.Check(t, err)
+			if !found {
 				break
 			}
 			amqptest.Check(t, delivery.Nack(false, true))
@@ -145,7 +147,8 @@ func TestAChangeOfAGroupsSettingsIsLogged(t *testing.T) {
 			{amqp091.Table{"x-stream-group": "g", "x-stream-filter": "red", "x-stream-offset": "first"}, 1},
 		} {
 			server.Channel().Subscribe("s", 1, c.arguments)
-			if server.Restart(); strings.Count(log.String(), "settings have changed") != c.changes {
+			server.Restart()
+			if strings.Count(log.String(), "settings have changed") != c.changes {
 				t.Errorf("after %v the log is %q", c.arguments, log.String())
 			}
 		}
@@ -256,7 +259,8 @@ func TestAWaitingConsumerGetsAShortLivedMessage(t *testing.T) {
 	channel.Send("", "q", brief("awaited"), brief("late"), amqp091.Publishing{Body: []byte("lasting")})
 	for _, want := range []string{"awaited", "lasting"} {
 		got := amqptest.Await(t, deliveries)
-		if channel.Count("q"); string(got.Body) != want { // the count waits for the queue to catch up
+		channel.Count("q")
+		if string(got.Body) != want { // the count waits for the queue to catch up
 			t.Fatalf("got %q, want %q", got.Body, want)
 		}
 		amqptest.Check(t, got.Ack(false))
@@ -276,7 +280,8 @@ func TestANewPrefetchReachesRunningConsumersOnlyForCelery(t *testing.T) {
 			channel.SendText("q", "1", "2", "3", "4")
 			channel.Subscribe("q", 1, nil)
 			amqptest.Check(t, channel.Qos(3, 0, false))
-			if synctest.Wait(); channel.Count("q") != 4-want {
+			synctest.Wait()
+			if channel.Count("q") != 4-want {
 				t.Errorf("%s was left with %d of 4 ready, and should hold %d", product, channel.Count("q"), want)
 			}
 		})

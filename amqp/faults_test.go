@@ -266,10 +266,12 @@ func TestAConfirmWaitsForTheChangeThatLeftItsMessageNoRoute(t *testing.T) {
 				synctest.Wait()
 				confirmation, err := channel.PublishWithDeferredConfirm("amq.fanout", "", false, false, amqp091.Publishing{})
 				amqptest.Check(t, err)
-				if synctest.Wait(); confirmation.Acked() {
+				synctest.Wait()
+				if confirmation.Acked() {
 					t.Error("the confirm came before the fsync")
 				}
-				if open(); !confirmation.Wait() {
+				open()
+				if !confirmation.Wait() {
 					t.Error("the message was refused")
 				}
 				administrator.Next()

@@ -151,7 +151,8 @@ func writeSamples(t *testing.T, files vfs.FS) {
 	c.SendText("jobs", "unacked", strings.Repeat("acked", 40), "unread")
 	for _, ack := range []bool{false, true} {
 		job, _, err := c.Get("jobs", false)
-		if amqptest.Check(t, err); ack {
+		amqptest.Check(t, err)
+		if ack {
 			amqptest.Check(t, job.Ack(false))
 		}
 	}

@@ -183,7 +183,8 @@ func TestCancelledConsumerCountsUntilItsDeliveriesAreSettled(t *testing.T) {
 			t.Errorf("before the ack the server counts %+v", use)
 		}
 		amqptest.Check(t, held.Ack(false))
-		if synctest.Wait(); server.AMQP.MemoryUse().State != 0 {
+		synctest.Wait()
+		if server.AMQP.MemoryUse().State != 0 {
 			t.Errorf("after the ack the server counts %+v", server.AMQP.MemoryUse())
 		}
 	})
@@ -201,7 +202,8 @@ func TestCommittedAcksCountNoLonger(t *testing.T) {
 			message, _, err := channel.Get("q", false)
 			amqptest.Check(t, errors.Join(err, message.Ack(false), channel.TxCommit()))
 		}
-		if synctest.Wait(); server.AMQP.MemoryUse().State != 0 {
+		synctest.Wait()
+		if server.AMQP.MemoryUse().State != 0 {
 			t.Errorf("the server counts %+v", server.AMQP.MemoryUse())
 		}
 	})

@@ -314,7 +314,8 @@ func TestClientThatSitsOnMemoryIsClosedOnlyWhenOthersWait(t *testing.T) {
 				defer publishBehind(t, server)()
 				// Heartbeats are not progress.
 				for heartbeat := wire.AppendFrame(nil, wire.FrameHeartbeat, 0, nil); server.AMQP.MemoryUse().Bodies > 0; time.Sleep(700 * time.Millisecond) {
-					if flood(raw, heartbeat, 1); time.Since(start) > time.Minute {
+					flood(raw, heartbeat, 1)
+					if time.Since(start) > time.Minute {
 						raw.Socket.Close()
 						t.Fatal("the memory never came back")
 					}
@@ -376,7 +377,8 @@ func publishBehind(t *testing.T, server *amqptest.Server) (finish func()) {
 		_, err := raw.Socket.Write(raw.AppendPublish(nil, 1, &wire.BasicPublish{}, nil, make([]byte, mebibyte)))
 		amqptest.Check(t, err)
 	})
-	if synctest.Wait(); server.AMQP.MemoryUse().Waiting != 1 {
+	synctest.Wait()
+	if server.AMQP.MemoryUse().Waiting != 1 {
 		t.Errorf("the server counts %+v, want one waiting", server.AMQP.MemoryUse())
 	}
 	return func() {
@@ -389,7 +391,8 @@ func TestBuffersGoBackWhenAClientFallsQuiet(t *testing.T) {
 	overPipes(t, cramped, func(t *testing.T, server *amqptest.Server) {
 		raw := server.Raw()
 		raw.Publish(1, &wire.BasicPublish{}, nil, make([]byte, 100<<10))
-		if synctest.Wait(); server.AMQP.MemoryUse().Buffers == 0 {
+		synctest.Wait()
+		if server.AMQP.MemoryUse().Buffers == 0 {
 			t.Error("a busy publisher has no large buffer")
 		}
 		for range 10 {

@@ -229,7 +229,8 @@ func (a *transactionActor) check(l *life) {
 		}
 	}
 	l.require(changed == 0 || changed == len(a.together), "%d of the %d changes of a transaction were made", changed, len(a.together))
-	if found.check(l, "transaction's message", a.journeys); l.on() {
+	found.check(l, "transaction's message", a.journeys)
+	if l.on() {
 		a.together = nil
 	}
 	var err error
@@ -248,12 +249,14 @@ func (a *transactionActor) step(l *life) {
 	onlyAcks := l.random.IntN(4) == 0
 	for range l.random.IntN(3) {
 		d, ok, err := a.channel.Get("inbox", false)
-		if amqptest.Check(l.t, err); !ok {
+		amqptest.Check(l.t, err)
+		if !ok {
 			break
 		}
 		amqptest.Check(l.t, d.Ack(false))
 		id := l.identify(d)
-		if states[id] = nowhere; !onlyAcks {
+		states[id] = nowhere
+		if !onlyAcks {
 			send(id, "outbox", "ledger")
 			states[id] = "outbox and ledger"
 		}
@@ -273,7 +276,8 @@ func (a *transactionActor) step(l *life) {
 	for _, id := range a.together {
 		promises = append(promises, a.journeys[id].attempt(states[id]))
 	}
-	if amqptest.Check(l.t, a.channel.TxCommit()); l.promised() {
+	amqptest.Check(l.t, a.channel.TxCommit())
+	if l.promised() {
 		for _, promise := range promises {
 			promise()
 		}

@@ -95,7 +95,8 @@ func (r *powerRun) simulate(t *testing.T, prepared *vfs.MemFS) {
 		if life == 0 {
 			operations = 60 + r.random.IntN(200)
 		}
-		if files = r.live(t, files, operations); !r.unbroken() || t.Failed() {
+		files = r.live(t, files, operations)
+		if !r.unbroken() || t.Failed() {
 			return
 		}
 		time.Sleep(oneOf(r.random, 0, time.Second, longestDelay))

@@ -70,7 +70,8 @@ func (c *choices) table(from plausible) wire.Table {
 	table := wire.Table{}
 	for range choose(c, 0, 0, 1, 1, 2, 3) {
 		entry := choose(c, from...)
-		if table[entry.name] = choose(c, entry.values...); c.rarely() {
+		table[entry.name] = choose(c, entry.values...)
+		if c.rarely() {
 			table[entry.name] = choose[any](c, nil, -1, int64(1<<63-1), 0.5, "", string(c.bytes()), []any{}, []any{nil}, wire.Table{}, time.Unix(1<<40, 0), wire.Decimal{Scale: 255})
 		}
 	}

@@ -160,7 +160,8 @@ func (f *fuzzClient) note(received amqptest.Received, err error) {
 	f.closed = f.closed || err != nil
 	switch method := received.Method.(type) {
 	case *wire.ConnectionClose:
-		if f.closed = true; method.Code == 541 {
+		f.closed = true
+		if method.Code == 541 {
 			f.t.Errorf("a client's doing got %s", method.Text)
 		}
 	case *wire.ChannelClose:
@@ -196,7 +197,8 @@ func (f *fuzzClient) act(c *choices, channel uint16) {
 	switch choice := c.byte(); {
 	case choice < 80:
 		body := bytes.Repeat([]byte{choice}, choose(c, 0, 1, 10, 10, 100, 100, 700, 700, 5000, 5000, stream.LargeBody+1, 300<<10))
-		if f.published += len(body); f.published > mebibyte {
+		f.published += len(body)
+		if f.published > mebibyte {
 			body = body[:min(len(body), 100)]
 		}
 		publish := &wire.BasicPublish{Exchange: choose(c, "", "", c.exchange()), RoutingKey: c.queue(), Mandatory: c.flag()}
@@ -238,7 +240,8 @@ func (f *fuzzClient) takeTag(c *choices, channel uint16) uint64 {
 
 // appendNonsense appends frames that are cut short, out of place or made of the fuzzer's own bytes.
 func (f *fuzzClient) appendNonsense(frames []byte, c *choices, channel uint16) []byte {
-	switch channel = choose(c, channel, channel, 0, 3, 65535); c.byte() % 6 {
+	channel = choose(c, channel, channel, 0, 3, 65535)
+	switch c.byte() % 6 {
 	case 0:
 		return wire.AppendFrame(frames, wire.FrameType(c.byte()%10), channel, c.bytes())
 	case 1:

@@ -48,7 +48,8 @@ func TestShutdownIsPromptWhateverClientsDo(t *testing.T) {
 		synctest.Wait()
 
 		start := time.Now()
-		if server.Stop(); time.Since(start) > 3*time.Second {
+		server.Stop()
+		if time.Since(start) > 3*time.Second {
 			t.Errorf("stopping took %v", time.Since(start))
 		}
 		amqptest.WantRefusal(t, amqptest.Await(t, channel.Closed), 320, "shutdown")
@@ -72,7 +73,8 @@ func TestShutdownDoesNotWaitForAStalledTLSPeer(t *testing.T) {
 		_ = server.AMQP.Serve(&soleListener{socket: tls.Server(far, settings)}) // which returns at the second accept
 		amqptest.NewRaw(t, tls.Client(near, &tls.Config{RootCAs: roots, ServerName: "server"})).Open("guest", "guest", "/")
 		start := time.Now()
-		if server.Stop(); time.Since(start) > 3*time.Second {
+		server.Stop()
+		if time.Since(start) > 3*time.Second {
 			t.Errorf("stopping took %v", time.Since(start))
 		}
 	})
@@ -123,7 +125,8 @@ type soleListener struct {
 }
 
 func (l *soleListener) Accept() (socket net.Conn, err error) {
-	if socket, l.socket = l.socket, nil; socket == nil {
+	socket, l.socket = l.socket, nil
+	if socket == nil {
 		return nil, net.ErrClosed
 	}
 	return socket, nil
@@ -177,7 +180,8 @@ func TestPanicClosesThatConnectionAlone(t *testing.T) {
 				}
 				other.SendText("q", "it goes on")
 				wantBodies(t, server, 0, 0)
-				if server.Stop(); !strings.Contains(log.String(), "trapped") {
+				server.Stop()
+				if !strings.Contains(log.String(), "trapped") {
 					t.Errorf("the log does not have the panic:\n%s", &log)
 				}
 			})

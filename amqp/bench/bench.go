@@ -75,10 +75,10 @@ func Run(ctx context.Context, options Options) (float64, error) {
 	if !known {
 		return 0, fmt.Errorf("unknown client %q: use %q or %q", options.Client, Native, AMQP091Go)
 	}
-	return run(ctx, options, open)
+	return measureWith(ctx, options, open)
 }
 
-func run(ctx context.Context, options Options, open opener) (float64, error) {
+func measureWith(ctx context.Context, options Options, open opener) (float64, error) {
 	index := slices.IndexFunc(workloads, func(each workload) bool { return each.Name == options.Workload })
 	switch {
 	case index < 0:

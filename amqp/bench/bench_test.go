@@ -95,7 +95,7 @@ func TestEveryWorkloadGivesAFigureAndCleansUp(t *testing.T) {
 			t.Run(string(name)+"/"+workload.Name, func(t *testing.T) {
 				var declared []string
 				options := Options{URL: url, Workload: workload.Name, Count: max(25, counts[workload.Name])}
-				figure, err := run(t.Context(), options, spyOn(open, spy{declared: &declared}))
+				figure, err := measureWith(t.Context(), options, spyOn(open, spy{declared: &declared}))
 				if err != nil || figure <= 0 || math.IsInf(figure, 0) {
 					t.Fatalf("got %v, %v", figure, err)
 				}
@@ -143,7 +143,7 @@ func TestAFaultyDeliveryFailsTheRun(t *testing.T) {
 		for _, workload := range []string{"publish", "replay", "latency", "queue"} {
 			t.Run(name+"/"+workload, func(t *testing.T) {
 				var declared []string
-				_, err := run(t.Context(), Options{URL: url, Workload: workload, Count: 50}, spyOn(openNative, spy{declared: &declared, tamper: test.tamper}))
+				_, err := measureWith(t.Context(), Options{URL: url, Workload: workload, Count: 50}, spyOn(openNative, spy{declared: &declared, tamper: test.tamper}))
 				checkError(t, err, test.want)
 				checkDeleted(t, url, declared)
 			})
@@ -160,8 +160,9 @@ func TestACancelledRunSaysHowFarItGotAndCleansUp(t *testing.T) {
 			var declared []string
 			// The last message is lost, so only the context can end the wait for it.
 			tamper := atTenth(func(delivery) []delivery { cancel(); return nil })
-			_, err := run(ctx, Options{URL: url, Workload: "replay", Count: 11}, spyOn(open, spy{declared: &declared, tamper: tamper}))
-			if checkError(t, err, "expecting message 10 of 11"); !errors.Is(err, context.Canceled) {
+			_, err := measureWith(ctx, Options{URL: url, Workload: "replay", Count: 11}, spyOn(open, spy{declared: &declared, tamper: tamper}))
+			checkError(t, err, "expecting message 10 of 11")
+			if !errors.Is(err, context.Canceled) {
 				t.Errorf("%v is not a cancellation", err)
 			}
 			checkDeleted(t, url, declared)
@@ -194,7 +195,8 @@ func TestMistakesAreExplainedWithoutThePassword(t *testing.T) {
 		"403":                       {URL: strings.Replace(url, ":guest@", ":secret@", 1), Workload: "publish"},
 	} {
 		_, err := Run(t.Context(), options)
-		if checkError(t, err, want); err != nil && strings.Contains(err.Error(), "secret") {
+		checkError(t, err, want)
+		if err != nil && strings.Contains(err.Error(), "secret") {
 			t.Errorf("%v shows the password", err)
 		}
 	}

@@ -82,7 +82,8 @@ func (d *driver) fill(f filler) (float64, error) {
 			}
 			body = appendBody(body[:0], published, f.bodyBytes)
 			d.out = wire.AppendContentHeader(append(d.out, methods[published%len(methods)]...), nativeChannel, len(body), properties, headers)
-			if d.out = wire.AppendBody(d.out, nativeChannel, body, d.frameMax); len(d.out) >= writeBytes {
+			d.out = wire.AppendBody(d.out, nativeChannel, body, d.frameMax)
+			if len(d.out) >= writeBytes {
 				if err := d.flush(); err != nil {
 					return 0, err
 				}

@@ -22,7 +22,8 @@ func BenchmarkGroups(b *testing.B) {
 		d := p.connect()
 		plain = append(plain, d.timeRead(names[0], firstWith(nil), count))
 		grouped = append(grouped, d.timeRead(names[0], firstWith(wire.Table{"x-stream-group": strconv.Itoa(number)}), count))
-		if must(b, d.close()); number == 0 || number == 9 {
+		must(b, d.close())
+		if number == 0 || number == 9 {
 			p.restart(syscall.SIGTERM)
 			stored = append(stored, p.diskMiB("*"))
 		}

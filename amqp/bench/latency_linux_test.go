@@ -36,7 +36,8 @@ func (p *process) tailLatency(name string) time.Duration {
 		for number := range count {
 			time.Sleep(time.Until(start.Add(time.Duration(number) * time.Millisecond)))
 			binary.BigEndian.PutUint64(body, uint64(time.Since(start)))
-			if writer.out = wire.AppendBody(append(writer.out, head...), nativeChannel, body, writer.frameMax); writer.flush() != nil {
+			writer.out = wire.AppendBody(append(writer.out, head...), nativeChannel, body, writer.frameMax)
+			if writer.flush() != nil {
 				return // the reader fails too
 			}
 		}

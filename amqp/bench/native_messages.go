@@ -82,7 +82,8 @@ func (c *native) receive() (delivery, error) {
 	if err != nil {
 		return delivery{}, err
 	}
-	if payload, err = c.next(wire.FrameHeader); err != nil {
+	payload, err = c.next(wire.FrameHeader)
+	if err != nil {
 		return delivery{}, err
 	}
 	size, properties, err := wire.ParseContentHeader(payload)

@@ -88,7 +88,8 @@ func (p *process) get(path string) []byte {
 	must(p.b, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	if must(p.b, err); response.StatusCode != http.StatusOK {
+	must(p.b, err)
+	if response.StatusCode != http.StatusOK {
 		p.b.Fatalf("%s: %s: %s", path, response.Status, body)
 	}
 	return body

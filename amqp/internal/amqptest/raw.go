@@ -120,7 +120,8 @@ func (r *Raw) Read() (received Received, err error) {
 	default:
 		return received, err
 	}
-	if payload, err = r.payload(wire.FrameHeader, &received.Channel); err != nil {
+	payload, err = r.payload(wire.FrameHeader, &received.Channel)
+	if err != nil {
 		return received, err
 	}
 	size, properties, err := wire.ParseContentHeader(bytes.Clone(payload))

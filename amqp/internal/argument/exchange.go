@@ -25,7 +25,8 @@ func ParseExchange(exchangeType string, arguments wire.Table) (Exchange, Meaning
 	switch exchangeType {
 	case route.Direct, route.Fanout, route.Topic, route.Headers:
 	case DelayedExchange:
-		if e.Routing = r.choice("x-delayed-type", route.Direct, route.Fanout, route.Topic, route.Headers); e.Routing == "" {
+		e.Routing = r.choice("x-delayed-type", route.Direct, route.Fanout, route.Topic, route.Headers)
+		if e.Routing == "" {
 			r.refuse("x-delayed-type", "give one of direct, fanout, topic, headers")
 		}
 	default:

@@ -47,7 +47,8 @@ func ReadDirections(headers wire.Headers, delayedExchange bool, now func() time.
 				advice = "use text, an integer, or an array of them"
 			}
 		case CopyHeader, wire.BlindCopyHeader:
-			if d.Copied = true; field.Type != 'A' {
+			d.Copied = true
+			if field.Type != 'A' {
 				advice = "use an array of routing keys"
 			}
 		case ProducerHeader:
@@ -81,7 +82,8 @@ func (d *Directions) delay(name string, value any, now time.Time) (advice string
 	number, ok := Integer(value)
 	switch name {
 	case DeliverAtHeader:
-		if due, ok = Time(value); !ok || due.Sub(now) > maxDelay.Duration() {
+		due, ok = Time(value)
+		if !ok || due.Sub(now) > maxDelay.Duration() {
 			return "use a timestamp, milliseconds since 1970 or an RFC 3339 time, at most 10 years ahead"
 		}
 	case DelayLevelHeader:
@@ -152,7 +154,8 @@ func Expiration(properties wire.Properties) (int64, error) {
 	digits := bytes.TrimPrefix(properties.Get(wire.Expiration), []byte{'+'})
 	var lifetime int64
 	for _, digit := range digits {
-		if lifetime = lifetime*10 + int64(digit-'0'); digit-'0' > 9 || lifetime > maxLifetime {
+		lifetime = lifetime*10 + int64(digit-'0')
+		if digit-'0' > 9 || lifetime > maxLifetime {
 			lifetime = None
 			break
 		}

@@ -53,7 +53,8 @@ func newReader(place string, table wire.Table) *reader {
 }
 
 func (r *reader) take(name string) (value any, present bool) {
-	if value, present = r.table[name]; present {
+	value, present = r.table[name]
+	if present {
 		r.read[name] = true
 	}
 	return value, present
@@ -139,7 +140,8 @@ func (r *reader) text(name string) (text string, present bool) {
 
 // name reads text that must fit a short string.
 func (r *reader) name(name string, leastBytes int) (text string, present bool) {
-	if text, present = r.text(name); present && (len(text) < leastBytes || len(text) > wire.MaxShort) {
+	text, present = r.text(name)
+	if present && (len(text) < leastBytes || len(text) > wire.MaxShort) {
 		r.refuse(name, fmt.Sprintf("use a name of %d to %d bytes", leastBytes, wire.MaxShort))
 	}
 	return text, present

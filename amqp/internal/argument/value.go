@@ -40,7 +40,8 @@ func Integer(value any) (number int64, ok bool) {
 }
 
 func boolean(value any) (truth, ok bool) {
-	if truth, ok = value.(bool); ok {
+	truth, ok = value.(bool)
+	if ok {
 		return truth, true
 	}
 	word := keyword(value)
@@ -55,7 +56,8 @@ func keyword(value any) string {
 
 // moment reads a timestamp or RFC 3339 text.
 func moment(value any) (at time.Time, ok bool) {
-	if at, ok = value.(time.Time); ok {
+	at, ok = value.(time.Time)
+	if ok {
 		return clampTime(at.Unix(), 0), true
 	}
 	text, _ := Text(value)

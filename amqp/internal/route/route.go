@@ -84,7 +84,8 @@ func (d direct[Target]) Add(binding *Binding[Target]) {
 }
 
 func (d direct[Target]) Remove(binding *Binding[Target]) {
-	if d[binding.Key].Remove(binding); len(d[binding.Key].bindings) == 0 {
+	d[binding.Key].Remove(binding)
+	if len(d[binding.Key].bindings) == 0 {
 		delete(d, binding.Key)
 	}
 }

@@ -70,10 +70,12 @@ func TestTopicsForgetWhatIsRemoved(t *testing.T) {
 	long, short := &Binding[int]{Key: "a.#.b"}, &Binding[int]{Key: "a"}
 	root.Add(long)
 	root.Add(short)
-	if root.Remove(long); len(root.children["a"].children) > 0 {
+	root.Remove(long)
+	if len(root.children["a"].children) > 0 {
 		t.Error("an unused branch is left")
 	}
-	if root.Remove(short); len(root.children) > 0 {
+	root.Remove(short)
+	if len(root.children) > 0 {
 		t.Error("an unused node is left")
 	}
 }

@@ -50,7 +50,8 @@ func (n *topicNode[Target]) remove(binding *Binding[Target], path []string) {
 		return
 	}
 	child := n.children[path[0]]
-	if child.remove(binding, path[1:]); len(child.ending.bindings)+len(child.children) == 0 {
+	child.remove(binding, path[1:])
+	if len(child.ending.bindings)+len(child.children) == 0 {
 		delete(n.children, path[0])
 	}
 }

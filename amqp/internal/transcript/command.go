@@ -33,7 +33,9 @@ func parseCommand(line string, now time.Time) (command, error) {
 	s := &scanner{rest: line, now: now}
 	c := command{named: wire.Table{}}
 	for c.verb, _ = s.word(); s.rest != "" && s.err == nil; {
-		if word, _ := s.word(); s.skip("=") {
+		word, _ := s.word()
+		named := s.skip("=")
+		if named {
 			c.named[word] = s.value()
 		} else {
 			c.words = append(c.words, word)
@@ -55,7 +57,8 @@ func (s *scanner) word() (word string, quoted bool) {
 		return word, true
 	}
 	end := strings.IndexAny(s.rest+" ", " =]}")
-	if word, s.rest = s.rest[:end], s.rest[end:]; word == "" {
+	word, s.rest = s.rest[:end], s.rest[end:]
+	if word == "" {
 		s.err = fmt.Errorf("expected a word at %q", s.rest)
 	}
 	return word, false

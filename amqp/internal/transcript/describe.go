@@ -40,7 +40,8 @@ func describe(received amqptest.Received) (line string, plain bool) {
 	case *wire.BasicDeliver:
 		add("%s %d %s", m.ConsumerTag, m.DeliveryTag, describeMessage(received, m.Exchange, m.RoutingKey, m.Redelivered))
 	case *wire.BasicGetOk:
-		if add("%d %s", m.DeliveryTag, describeMessage(received, m.Exchange, m.RoutingKey, m.Redelivered)); m.Messages > 0 {
+		add("%d %s", m.DeliveryTag, describeMessage(received, m.Exchange, m.RoutingKey, m.Redelivered))
+		if m.Messages > 0 {
 			add("(%d more)", m.Messages)
 		}
 	case *wire.BasicReturn:

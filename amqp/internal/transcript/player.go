@@ -39,7 +39,8 @@ func (p *player) do(line string) (output []string) {
 	if err != nil {
 		p.t.Fatalf("%s: %v", line, err)
 	}
-	if !p.act(name, channel, c) {
+	acted := p.act(name, channel, c)
+	if !acted {
 		output = append(output, "no answer")
 	}
 	p.target.settle()

@@ -48,7 +48,8 @@ func (r RabbitMQ) newVHost(t *testing.T) target {
 		request.Close = true
 		response, err := http.DefaultClient.Do(request)
 		amqptest.Check(t, err)
-		if amqptest.Check(t, response.Body.Close()); response.StatusCode >= http.StatusMultipleChoices {
+		amqptest.Check(t, response.Body.Close())
+		if response.StatusCode >= http.StatusMultipleChoices {
 			t.Fatalf("%s of a vhost: %s", method, response.Status)
 		}
 	}

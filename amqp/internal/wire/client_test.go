@@ -185,7 +185,8 @@ func TestAMessageAgreesWithAnotherCodec(t *testing.T) {
 	p.during(func() error { return p.channel.PublishWithContext(t.Context(), "e", "key", true, false, sent) }, func() {
 		p.expect(&BasicPublish{Exchange: "e", RoutingKey: "key", Mandatory: true}, nil)
 		size, parsed, err := ParseContentHeader(slices.Clone(p.next().Payload))
-		if properties = parsed; err != nil {
+		properties = parsed
+		if err != nil {
 			t.Fatal(err)
 		}
 		for uint64(len(body)) < size {

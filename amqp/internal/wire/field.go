@@ -138,7 +138,8 @@ func (f Field) Elements(yield func(Field) bool) {
 	}
 	for rest := f.Data; len(rest) > 0; {
 		var element Field
-		if element, rest = splitField(rest); !yield(element) {
+		element, rest = splitField(rest)
+		if !yield(element) {
 			return
 		}
 	}

@@ -85,7 +85,8 @@ func TestReaderBorrowsOnlyWhenBusy(t *testing.T) {
 		if _, err := reader.Next(); err != nil || reader.Borrowing() != want {
 			t.Errorf("after %d bytes: borrowing %t, %v", size, reader.Borrowing(), err)
 		}
-		if reader.Shrink(); reader.Borrowing() {
+		reader.Shrink()
+		if reader.Borrowing() {
 			t.Errorf("after %d bytes, Shrink kept the large buffer", size)
 		}
 	}

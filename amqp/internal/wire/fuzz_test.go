@@ -38,7 +38,8 @@ func FuzzFrames(f *testing.F) {
 		frame, err := reader.Next()
 		for ; err == nil; frame, err = reader.Next() {
 			var found bool
-			if stream, found = bytes.CutPrefix(stream, AppendFrame(nil, frame.Type, frame.Channel, frame.Payload)); !found {
+			stream, found = bytes.CutPrefix(stream, AppendFrame(nil, frame.Type, frame.Channel, frame.Payload))
+			if !found {
 				t.Fatalf("%+v is not next in the stream", frame)
 			}
 			switch frame.Type {

@@ -144,7 +144,8 @@ func (c *codec) table(value *Table) {
 		return
 	}
 	var err error
-	if *value, err = DecodeTable(c.long()); err != nil {
+	*value, err = DecodeTable(c.long())
+	if err != nil {
 		c.fail(err)
 	}
 }

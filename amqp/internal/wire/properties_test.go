@@ -36,7 +36,8 @@ func TestWithChangesOneProperty(t *testing.T) {
 		properties := values.encode()
 		for _, property := range rapid.SliceOf(rapid.Uint8Max(uint8(ClusterID))).Draw(t, "properties") {
 			values[property] = drawPropertyValue(t, Property(property))
-			if properties = properties.With(Property(property), values[property]); !bytes.Equal(properties, values.encode()) {
+			properties = properties.With(Property(property), values[property])
+			if !bytes.Equal(properties, values.encode()) {
 				t.Fatalf("setting property %d gave %q, want %q", property, properties, values.encode())
 			}
 		}
