@@ -30,7 +30,8 @@ func (s *Server) listeners() []manage.Listener {
 	all := slices.Clone(s.announced.listeners)
 	s.announced.mu.Unlock()
 	for _, address := range s.clients.addresses() {
-		if !slices.ContainsFunc(all, func(l manage.Listener) bool { return l.Address.String() == address.String() }) {
+		announced := slices.ContainsFunc(all, func(l manage.Listener) bool { return l.Address.String() == address.String() })
+		if !announced && address.String() != "" {
 			all = append(all, manage.Listener{Protocol: "amqp", Address: address})
 		}
 	}

@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net"
@@ -16,6 +17,8 @@ const (
 	maxSurplusConnections = 128
 	// acceptRetryDelay is the pause after a failed accept, as when files have run out.
 	acceptRetryDelay = 100 * time.Millisecond
+	// shutdownReason is in RabbitMQ's words, which some clients look for.
+	shutdownReason = "broker forced connection closure with reason 'shutdown'"
 )
 
 // client is one connection, of any protocol.
@@ -121,6 +124,10 @@ func (c *clients) start(conn net.Conn, speak protocol) bool {
 	started := speak(transport.NewSocket(conn, c.poller), refused)
 	set[started] = struct{}{}
 	c.running.Go(func() {
+		if carried, ok := conn.(transport.Carried); ok {
+			stop := context.AfterFunc(carried.Carrier(), func() { started.Evict(shutdownReason) })
+			defer stop()
+		}
 		started.Serve()
 		c.mu.Lock()
 		defer c.mu.Unlock()

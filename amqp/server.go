@@ -49,6 +49,9 @@ type Options struct {
 	DefaultUser, DefaultPassword string
 	// StreamMetrics adds metrics that are labelled by stream, queue and group.
 	StreamMetrics bool
+	// Node names the cluster's node that the server runs on, and is set by package cluster.
+	// Clients are told it, and so know that another node may take over.
+	Node string
 }
 
 func (o Options) withDefaults() (Options, error) {
@@ -97,7 +100,7 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 	}
 	s.amqp = connection.Options{
 		Broker: s.broker, Memory: s.memory, Logger: options.Logger, MaxMessageBytes: options.MaxMessageBytes,
-		Identity: func() map[string]string { return s.identity(options.Version) },
+		Identity: func() map[string]string { return s.identity(options) },
 	}
 	s.handler = sync.OnceValue(func() http.Handler {
 		return manage.New(manage.Options{
@@ -111,11 +114,15 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 
 // identity is what every protocol tells clients about the server. They parse
 // the version, and choose features by it, whatever the product is.
-func (s *Server) identity(version string) map[string]string {
-	return map[string]string{
-		"product": "Runnel", "version": manage.RabbitVersion, "runnel_version": version,
+func (s *Server) identity(options Options) map[string]string {
+	properties := map[string]string{
+		"product": "Runnel", "version": manage.RabbitVersion, "runnel_version": options.Version,
 		"cluster_name": cmp.Or(s.broker.ClusterName(), manage.NodeName()), "platform": runtime.Version(),
 	}
+	if options.Node != "" {
+		properties["runnel_node"] = options.Node
+	}
+	return properties
 }
 
 // Handler returns the HTTP API, the metrics and the page. End its requests before closing the store.
@@ -132,7 +139,7 @@ func (s *Server) Serve(listener net.Listener) error {
 // goroutine of the server's is left. It leaves the store open.
 func (s *Server) Close() error {
 	s.broker.Stop() // first, so that no auto-delete queue takes this for its consumers leaving
-	s.clients.close("broker forced connection closure with reason 'shutdown'")
+	s.clients.close(shutdownReason)
 	return nil
 }
 

@@ -111,8 +111,17 @@ func (b *Broker) putUser(c *change, user *auth.User) {
 	c.save(recordUser, fields, user.Name)
 }
 
-func (b *Broker) loadUser(r record) (err error) {
-	user := &auth.User{Name: field[string](r, "name"), Tags: arrayField[string](r, "tags"), Permissions: map[string]*auth.Permission{}}
+func (b *Broker) loadUser(r record) error {
+	user, err := decodeUser(r)
+	if err != nil {
+		return err
+	}
+	b.users[user.Name] = user
+	return nil
+}
+
+func decodeUser(r record) (user *auth.User, err error) {
+	user = &auth.User{Name: field[string](r, "name"), Tags: arrayField[string](r, "tags"), Permissions: map[string]*auth.Permission{}}
 	if hash := field[[]byte](r, "hash"); hash != nil {
 		user.Password = &auth.Password{Algorithm: auth.Algorithm(field[string](r, "algorithm")), Hash: hash}
 	}
@@ -122,9 +131,8 @@ func (b *Broker) loadUser(r record) (err error) {
 		copy(patterns[:], arrayField[string](permissions, vhost))
 		user.Permissions[vhost], err = auth.NewPermission(patterns[auth.Configure], patterns[auth.Write], patterns[auth.Read])
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	b.users[user.Name] = user
-	return loadTopics(user, field[[]any](r, "topics"))
+	return user, loadTopics(user, field[[]any](r, "topics"))
 }

@@ -8,6 +8,7 @@
 package transport
 
 import (
+	"context"
 	"crypto/tls"
 	"io"
 	"net"
@@ -28,6 +29,12 @@ type Secured interface {
 // unchanged, so that a Socket may write to that directly.
 type Transparent interface {
 	PlainTCP() *net.TCPConn
+}
+
+// Carried is a net.Conn whose client is connected to another node. The context ends
+// when that node begins to stop, and the client should then be told so.
+type Carried interface {
+	Carrier() context.Context
 }
 
 // Socket is a client's connection. It counts what it moves, and keeps heavy
