@@ -1,14 +1,15 @@
 package amqp
 
+import "github.com/runnel/runnel/amqp/internal/broker"
+
 // HoldScans takes every turn of the long scans, as other scans might, until release is called.
 func (s *Server) HoldScans() (release func()) {
-	turns := s.broker.Scans
-	for range cap(turns) {
-		turns.Enter(nil)
+	for range broker.MaxScans() {
+		s.broker.BeginScanUnless(nil)
 	}
 	return func() {
-		for range cap(turns) {
-			turns.Leave()
+		for range broker.MaxScans() {
+			s.broker.EndScan()
 		}
 	}
 }

@@ -40,7 +40,7 @@ func (g *Group) copyOut() offsetSet {
 	for word, mask := range g.unsent {
 		out.clearBits(word, mask)
 	}
-	for _, held := range []rankHeap{g.ready, g.waiting} {
+	for _, held := range []rankHeap{g.ready, g.waiting, g.requeued} {
 		for _, each := range held {
 			out.remove(each.offset)
 		}

@@ -43,6 +43,8 @@ type Reading struct {
 	Group *Group
 	// Amends keeps those of the group's settings that Group does not name.
 	Amends bool
+	// Timeout is how long this member of the group may hold a message, or 0 for any time.
+	Timeout time.Duration
 }
 
 // ParseReading reads the arguments of a consume from a stream.
@@ -50,7 +52,11 @@ func ParseReading(arguments wire.Table, now time.Time) (Reading, error) {
 	r := newReader("arg", arguments)
 	reading := Reading{Filter: readFilter(r, now)}
 	reading.Group = readGroup(r, reading.Filter) // before anything that members may differ in
-	reading.Amends = r.boolean(amendArgument)
+	if reading.Group != nil {
+		reading.Amends = r.boolean(amendArgument)
+		milliseconds := r.integer("x-"+timeoutKey, 1, math.MaxInt64)
+		reading.Timeout = time.Duration(min(max(0, milliseconds), maxLifetime)) * time.Millisecond
+	}
 	reading.Timestamps, reading.Priority = r.boolean("x-stream-timestamps"), r.signed(priorityArgument)
 	reading.Last = max(0, r.integer(lastArgument, 1, math.MaxInt64))
 	reading.Limit = max(0, r.integer(limitArgument, 1, math.MaxInt64))

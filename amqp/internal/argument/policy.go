@@ -3,6 +3,7 @@ package argument
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -34,9 +35,16 @@ func ParsePolicy(definition wire.Table) (Policy, error) {
 	return p, r.err
 }
 
+// CheckConsumerTimeout refuses the definition of a policy whose consumer-timeout ParsePolicy passes over.
+func CheckConsumerTimeout(definition wire.Table) error {
+	r := newReader("policy key", definition)
+	r.integer(timeoutKey, 0, math.MaxInt64)
+	return r.err
+}
+
 // foreignPolicyKeys are those that RabbitMQ knows, or once did, for features that one node has no use for.
 var foreignPolicyKeys = []string{
-	"consumer-timeout", "federation-upstream", "federation-upstream-set",
+	"federation-upstream", "federation-upstream-set",
 	"ha-mode", "ha-params", "ha-promote-on-failure", "ha-promote-on-shutdown", "ha-sync-batch-size", "ha-sync-mode",
 	"initial-cluster-size", "max-in-memory-bytes", "max-in-memory-length", "queue-leader-locator", "queue-master-locator",
 	"queue-mode", "queue-version", "stream-filter-size-bytes", "stream-max-segment-size-bytes", "target-group-size",
@@ -100,6 +108,7 @@ func (q Queue) Under(p Policy) Queue {
 		MaxLength:          lower(q.MaxLength, p.Limits.MaxLength),
 		MaxBytes:           lower(q.MaxBytes, p.Limits.MaxBytes),
 		DeliveryLimit:      lower(q.DeliveryLimit, p.Limits.DeliveryLimit),
+		ConsumerTimeout:    lower(q.ConsumerTimeout, p.Limits.ConsumerTimeout),
 		Overflow:           cmp.Or(q.Overflow, p.Limits.Overflow),
 		DeadLetterStrategy: cmp.Or(q.DeadLetterStrategy, p.Limits.DeadLetterStrategy),
 		DeadLetterExchange: cmp.Or(q.DeadLetterExchange, p.Limits.DeadLetterExchange),

@@ -31,6 +31,9 @@ const (
 	RejectPublishDLX = "reject-publish-dlx"
 )
 
+// timeoutKey limits how long a consumer may hold a message. As an argument it begins with x-.
+const timeoutKey = "consumer-timeout"
+
 // AtLeastOnce is the dead-letter strategy that forbids dropping a letter with nowhere to go.
 const AtLeastOnce = "at-least-once"
 
@@ -55,7 +58,7 @@ type Queue struct {
 // Limits are the settings of an ordinary queue that a policy can also give.
 type Limits struct {
 	// Each number is None if it is not set. The times are in milliseconds.
-	MessageTTL, Expires, MaxLength, MaxBytes, DeliveryLimit int64
+	MessageTTL, Expires, MaxLength, MaxBytes, DeliveryLimit, ConsumerTimeout int64
 	// Overflow and DeadLetterStrategy are empty if they are not set.
 	Overflow, DeadLetterStrategy string
 	// DeadLetterExchange and DeadLetterKey are nil if they are not set.
@@ -135,6 +138,7 @@ func readLimits(r *reader, prefix string) Limits {
 		MaxBytes:   r.integer(prefix+"max-length-bytes", 0, math.MaxInt64),
 		Overflow:   r.choice(prefix+"overflow", DropHead, RejectPublish, RejectPublishDLX),
 
+		ConsumerTimeout:    readConsumerTimeout(r, prefix),
 		DeliveryLimit:      r.integer(prefix+"delivery-limit", -1, math.MaxInt64),
 		DeadLetterStrategy: r.choice(prefix+"dead-letter-strategy", "at-most-once", AtLeastOnce),
 	}
@@ -148,4 +152,15 @@ func readLimits(r *reader, prefix string) Limits {
 		limits.DeadLetterKey = &key
 	}
 	return limits
+}
+
+// readConsumerTimeout takes any value, and gives it no meaning that a redeclare must repeat. RabbitMQ
+// does the same, and so did the releases that stored it without reading it.
+func readConsumerTimeout(r *reader, prefix string) int64 {
+	value, _ := r.take(prefix + timeoutKey)
+	milliseconds, ok := Integer(value)
+	if !ok || milliseconds <= 0 {
+		return None
+	}
+	return min(milliseconds, maxLifetime)
 }

@@ -2,7 +2,7 @@
 // users and policies over a stream store. Clients act through a [Session], which
 // checks permissions, so AMQP and HTTP enforce the same ones.
 //
-// Locks nest in this order: a dispatcher's deadLettering, Broker.bulk, Broker.mu,
+// Locks nest in this order: a dispatcher's deadLettering, Broker.settling, Broker.bulk, Broker.mu,
 // VHost.mu, Queue.mu, a dispatcher's mu, and then the store's. None is held while waiting
 // for an fsync.
 package broker
@@ -14,6 +14,9 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/stream"
@@ -57,10 +60,11 @@ type Broker struct {
 	// Auth checks logins against the broker's users.
 	Auth     *auth.Authenticator
 	Counters Counters
-	Scans    Turnstile
 
 	store  *stream.Store
 	logger *slog.Logger
+	opened time.Time
+	scans  *semaphore.Weighted
 
 	mu       sync.RWMutex
 	vhosts   map[string]*VHost
@@ -74,6 +78,9 @@ type Broker struct {
 	// replyBytes is the size of the direct replies that wait in memory.
 	replyBytes atomic.Int64
 
+	// settling is held to read from when a message is chosen to be settled in a batch
+	// until that is committed, and to write while a group forgets what is unsettled.
+	settling sync.RWMutex
 	// bulk is held while a move or a large transaction is in memory. The store
 	// takes one write at a time anyway, so more of them would only use memory.
 	bulk sync.Mutex
@@ -88,7 +95,7 @@ type Broker struct {
 // Open loads a broker from a store, or sets one up in an empty store.
 func Open(store *stream.Store, options Options) (*Broker, error) {
 	b := &Broker{
-		store: store, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), Scans: newTurnstile(),
+		store: store, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), opened: time.Now(), scans: semaphore.NewWeighted(int64(MaxScans())),
 		vhosts: map[string]*VHost{}, users: map[string]*auth.User{}, sessions: map[*Session]struct{}{},
 	}
 	b.Auth = auth.New(auth.Options{FindUser: b.userOrNil, Logger: b.logger, MaxHashes: max(1, Cores()/2)})
@@ -146,6 +153,9 @@ func (b *Broker) Stop() {
 }
 
 func (b *Broker) stopped() bool { return b.running.Err() != nil }
+
+// uptime is a clock that never steps.
+func (b *Broker) uptime() time.Duration { return time.Since(b.opened) }
 
 // spawn runs work in the background, unless the broker has stopped. It never blocks for long.
 func (b *Broker) spawn(work func()) {

@@ -24,8 +24,10 @@ type rules interface {
 	lifetime(m *stream.Message) (_ time.Duration, limited bool)
 	// excess is how much more waits than may.
 	excess() (messages, bytes int64)
-	// retry deals with messages that were delivered and not acked, and returns those that die of it.
-	retry(first Receipt, count int64, outcome Outcome) []death
+	// retry deals with messages that a member has stopped holding without an ack, and returns those that die of it.
+	retry(by *member, first Receipt, count int64, outcome Outcome) []death
+	// goesAlone reports whether a message that has failed needs a member that holds no other.
+	goesAlone(as stream.Delivery) bool
 	// keepsDead reports whether dead messages go anywhere, and sendDead sends one there.
 	keepsDead() bool
 	sendDead(p *Publisher, letter *deadLetter) error
@@ -36,6 +38,8 @@ type lane struct {
 	*stream.Group
 	// seen is the end of the log at the last pass. Later messages have not had their chance yet.
 	seen int64
+	// redriven is set if it holds dead letters that are to go out again.
+	redriven bool
 }
 
 // dispatcher shares the messages of a group or an ordinary queue among its
@@ -60,12 +64,18 @@ type dispatcher struct {
 	active       *member
 	// chained is set if an ack can free a message for another member.
 	chained bool
+	// keys is nil unless that is so and there are two lanes.
+	keys *heldKeys
+	// leaving are the cancelled members of a group that still hold messages.
+	leaving map[*member]struct{}
 	// held counts the messages that are with members, present or cancelled.
-	held    int64
-	dying   []death
-	err     error
-	alarm   *time.Timer
-	watches []func()
+	held int64
+	// passTime is the broker's uptime when the latest pass began.
+	passTime time.Duration
+	dying    []death
+	err      error
+	alarm    *time.Timer
+	watches  []func()
 }
 
 func (d *dispatcher) init(q *Queue, r rules, groups ...*stream.Group) {
@@ -123,8 +133,10 @@ func (d *dispatcher) catchUp() {
 
 // takePass defers all that it must undo, since a connection that calls it outlives a panic.
 func (d *dispatcher) takePass(scanning bool) (more, dying bool) {
-	if b := d.queue.vhost.broker; scanning && b.Scans.Enter(b.running.Done()) {
-		defer b.Scans.Leave()
+	b := d.queue.vhost.broker
+	hasTurn := scanning && b.BeginScan(b.running)
+	if hasTurn {
+		defer b.EndScan()
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -139,12 +151,14 @@ func (d *dispatcher) pass() (more bool) {
 		return false
 	}
 	now := d.queue.vhost.broker.store.Now()
+	d.passTime = d.queue.vhost.broker.uptime()
 	var due time.Time
 	// Once a lane is left with something, those below it may only lose what has expired.
 	assigning := len(d.members) > 0
 	for _, l := range d.lanes {
-		progress, expiry := d.offer(l, now, assigning)
-		assigning = assigning && progress == stream.CaughtUp
+		paused := d.pausedByOtherLane(l, now)
+		progress, expiry := d.offer(l, now, assigning && !paused)
+		assigning = assigning && (progress == stream.CaughtUp || paused)
 		more = more || progress == stream.Yielded
 		due = earlier(earlier(due, expiry), l.NextDue())
 	}
@@ -158,19 +172,34 @@ func (d *dispatcher) pass() (more bool) {
 	return more || len(d.dying) > 0
 }
 
+// pausedByOtherLane reports whether a single active member of a group waits for a retry from its other lane.
+func (d *dispatcher) pausedByOtherLane(l *lane, now time.Time) bool {
+	if !d.singleActive || !d.queue.IsStream() {
+		return false
+	}
+	return slices.ContainsFunc(d.lanes, func(other *lane) bool { return other != l && other.NextDue().After(now) })
+}
+
 // offer assigns a lane's messages. If one is left that will expire, it says when.
 func (d *dispatcher) offer(l *lane, now time.Time, assigning bool) (progress stream.Progress, expiry time.Time) {
-	seen := l.seen
+	seen, keyBusy := l.seen, false
 	progress, err := l.Offer(func(m *stream.Message, as stream.Delivery) bool {
+		keyBusy = d.keys != nil && d.keys.busy(m)
+		if keyBusy {
+			return false
+		}
 		lifetime, limited := d.rules.lifetime(m)
 		expired := limited && now.Sub(m.Time()) >= lifetime
 		// A new message has one chance however short its TTL, which its fsync may have used up.
-		if assigning && (!expired || m.Offset >= seen) && d.assign(Receipt{l, m.Offset}, as) {
+		if assigning && (!expired || m.Offset >= seen) && d.assign(Receipt{lane: l, offset: m.Offset}, as) {
 			l.seen = max(l.seen, m.Offset+1)
+			if d.keys != nil {
+				d.keys.add(l, m)
+			}
 			return true
 		}
 		if expired {
-			return d.markDead(Receipt{l, m.Offset}, expiredReason)
+			return d.markDead(Receipt{lane: l, offset: m.Offset}, expiredReason)
 		} else if limited {
 			expiry = m.Time().Add(lifetime)
 		}
@@ -178,6 +207,9 @@ func (d *dispatcher) offer(l *lane, now time.Time, assigning bool) (progress str
 	})
 	if progress == stream.Stopped && len(d.dying) == 0 {
 		l.seen = l.Log().End()
+	}
+	if keyBusy {
+		progress = stream.CaughtUp // the other lane may go on
 	}
 	d.abort(err)
 	return progress, expiry
@@ -190,7 +222,7 @@ func (d *dispatcher) dropExcess() {
 			return
 		}
 		progress, err := l.Offer(func(m *stream.Message, _ stream.Delivery) bool {
-			if messages <= 0 && bytes <= 0 || !d.markDead(Receipt{l, m.Offset}, overflowReason) {
+			if messages <= 0 && bytes <= 0 || !d.markDead(Receipt{lane: l, offset: m.Offset}, overflowReason) {
 				return false
 			}
 			messages, bytes = messages-1, bytes-m.Size

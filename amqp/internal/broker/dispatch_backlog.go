@@ -98,7 +98,7 @@ func (b *backlog) room() (room int64) {
 		}
 		own := int64(maxOutbox - len(m.outbox))
 		if limit := m.options.memberLimit(); limit > 0 {
-			own = min(own, limit-m.held)
+			own = min(own, limit-m.unanswered)
 		}
 		if m.window != nil && m.window.Limit.Load() > 0 {
 			own = min(own, m.window.Limit.Load()-m.window.used.Load())
@@ -125,7 +125,7 @@ func (b *backlog) excess() (messages, bytes int64) {
 	return over(limits, total.Unread, total.UnreadBytes)
 }
 
-func (b *backlog) retry(first Receipt, count int64, outcome Outcome) (deaths []death) {
+func (b *backlog) retry(by *member, first Receipt, count int64, outcome Outcome) (deaths []death) {
 	if outcome != Rejected && b.queue.Type() == argument.Classic {
 		first.lane.Release(first.offset, count)
 		return nil
@@ -143,12 +143,26 @@ func (b *backlog) retry(first Receipt, count int64, outcome Outcome) (deaths []d
 			deaths = append(deaths, death{Receipt: receipt, reason: rejectedReason})
 		case receipt.lane.Failures(receipt.offset) >= limit:
 			deaths = append(deaths, death{Receipt: receipt, reason: deliveryLimitReason})
+		case b.goesToBack(by, receipt, outcome):
+			receipt.lane.Requeue(receipt.offset)
 		default:
 			receipt.lane.Retry(receipt.offset, 0)
 		}
 	}
 	return deaths
 }
+
+// goesToBack keeps a message that always fails from starving a quorum queue that will never drop it.
+// With no delivery limit, RabbitMQ sends one to the back when a consumer returns it, but not when a
+// channel ends. Any message also goes there after the failures for which RabbitMQ would by default drop it.
+func (b *backlog) goesToBack(by *member, receipt Receipt, outcome Outcome) bool {
+	limit, window := b.queue.settings.Load().DeliveryLimit, by.options.Window
+	returned := outcome == Requeued || window != nil && !window.closed.Load() && by.err == nil
+	unlimited := limit == math.MaxInt64
+	return unlimited && returned || (unlimited || limit == argument.None) && receipt.lane.Failures(receipt.offset) >= defaultDeliveryLimit
+}
+
+func (*backlog) goesAlone(stream.Delivery) bool { return false }
 
 func (b *backlog) keepsDead() bool { return b.queue.settings.Load().DeadLetterExchange != nil }
 

@@ -90,8 +90,10 @@ func (q *Queue) Browse(ctx context.Context, query Query, visit func(Found) error
 
 // readShare reads once. A long scan waits for its turn first.
 func (q *Queue) readShare(ctx context.Context, cursor *stream.Cursor, scanning bool, visit func(*stream.Message) bool) (stream.Progress, error) {
-	if scans := q.vhost.broker.Scans; scanning && scans.Enter(ctx.Done()) {
-		defer scans.Leave()
+	b := q.vhost.broker
+	hasTurn := scanning && b.BeginScan(ctx)
+	if hasTurn {
+		defer b.EndScan()
 	}
 	return cursor.Read(visit)
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"sync/atomic"
+	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/auth"
@@ -61,12 +62,15 @@ type Delivery struct {
 type Receipt struct {
 	lane   *lane
 	offset int64
+	// serial counts its member's messages, and so tells apart two deliveries of one.
+	serial int64
 }
 
 // Plus returns the receipt that comes count places later.
 func (r Receipt) Plus(count int64) Receipt {
 	if r.lane != nil { // plain consumers only count
 		r.offset += count
+		r.serial += count
 	}
 	return r
 }
@@ -117,9 +121,15 @@ type ConsumerOptions struct {
 	Arguments wire.Table
 	// Wake says that Deliver may have something new. It must not block or call the broker.
 	Wake func()
+	// Abort asks for the channel to be closed with the error, even after Cancel. It has the
+	// limits of Wake. If it is nil, the consumer of an ordinary queue never times out.
+	Abort func(error)
 	// Channel and Session are for those who list consumers. Consume sets Session.
 	Channel uint16
 	Session *Session
+
+	// ownTimeout is the x-consumer-timeout of a member of a group, or 0.
+	ownTimeout time.Duration
 }
 
 // memberLimit is how many deliveries a member may hold, or 0 for any number.

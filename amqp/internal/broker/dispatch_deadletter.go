@@ -53,6 +53,8 @@ func (d *dispatcher) markDead(receipt Receipt, reason string) bool {
 func (d *dispatcher) moveDeadLetters() {
 	d.deadLettering.Lock()
 	defer d.deadLettering.Unlock()
+	d.queue.vhost.broker.settling.RLock()
+	defer d.queue.vhost.broker.settling.RUnlock()
 	d.mu.Lock()
 	dying := d.dying
 	d.dying = nil

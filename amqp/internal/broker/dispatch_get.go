@@ -8,9 +8,10 @@ import (
 )
 
 // Get takes the first message of an ordinary queue, and returns a consumer that
-// delivers just that one, or nil. Cancel it after its Deliver.
-func (s *Session) Get(name string, noAck bool) (_ Consumer, remaining int64, err error) {
-	q, err := s.queue(auth.Read, name)
+// delivers just that one, or nil. Cancel it after its Deliver. Of the options it
+// needs only Queue.
+func (s *Session) Get(options ConsumerOptions) (_ Consumer, remaining int64, err error) {
+	q, err := s.queue(auth.Read, options.Queue)
 	switch {
 	case err != nil:
 		return nil, 0, err
@@ -21,13 +22,14 @@ func (s *Session) Get(name string, noAck bool) (_ Consumer, remaining int64, err
 	}
 	b := q.backlog
 	q.touch()
-	m := &member{dispatcher: &b.dispatcher, options: &ConsumerOptions{NoAck: noAck, Prefetch: 1}, leave: func() {}}
+	options.Prefetch = 1
+	m := &member{dispatcher: &b.dispatcher, options: &options, leave: func() {}}
+	taken := false
 	for expired := true; expired && err == nil && !s.broker.stopped(); {
 		b.catchUp()
-		expired, err = b.takeOne(m)
+		taken, expired, err = b.takeOne(m)
 	}
-	m.cancelled = true
-	if err != nil || m.held == 0 {
+	if err != nil || !taken {
 		return nil, 0, q.explain(err)
 	}
 	b.catchUp()           // what was behind it may have expired
@@ -36,24 +38,28 @@ func (s *Session) Get(name string, noAck bool) (_ Consumer, remaining int64, err
 }
 
 // takeOne gives the member the first message, unless that has expired since the last pass.
-func (b *backlog) takeOne(m *member) (expired bool, err error) {
+func (b *backlog) takeOne(m *member) (taken, expired bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := b.queue.vhost.broker.store.Now()
+	b.passTime = b.queue.vhost.broker.uptime()
 	for _, l := range b.lanes {
-		for progress := stream.Yielded; progress == stream.Yielded && m.held == 0 && !expired && err == nil; {
+		for progress := stream.Yielded; progress == stream.Yielded && !taken && !expired && err == nil; {
 			progress, err = l.Offer(func(message *stream.Message, as stream.Delivery) bool {
-				if m.held > 0 {
+				if taken {
 					return false
 				}
 				lifetime, limited := b.lifetime(message)
 				expired = limited && now.Sub(message.Time()) >= lifetime
-				return !expired && m.accept(Receipt{l, message.Offset}, as)
+				taken = !expired && m.accept(Receipt{lane: l, offset: message.Offset}, as, false)
+				return taken
 			})
 		}
 	}
 	if expired {
-		return true, b.err // which would keep every pass from dropping it
+		return false, true, b.err // which would keep every pass from dropping it
 	}
-	return false, err
+	m.cancelled = true
+	m.watchTimeout()
+	return taken, false, err
 }

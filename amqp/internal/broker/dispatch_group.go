@@ -18,6 +18,8 @@ import (
 type group struct {
 	dispatcher
 	stored *stream.Group
+	// redriven is nil until the first redrive. It changes as settings do.
+	redriven *lane
 	// settings are nil until a member has joined. They change under both
 	// Queue.mu and the dispatcher's lock.
 	settings *argument.Group
@@ -65,6 +67,7 @@ func (q *Queue) joinGroup(options *ConsumerOptions, reading argument.Reading) (C
 	if err := cmp.Or(q.checkDeadStream(name), q.checkExclusive(options, reading.Group.SingleActive)); err != nil {
 		return nil, err
 	}
+	options.ownTimeout = reading.Timeout
 	m := &member{options: options, priority: reading.Priority, timestamps: reading.Timestamps}
 	err := q.addConsumer(options, func() (err error) {
 		g := q.groups[name]
@@ -78,8 +81,15 @@ func (q *Queue) joinGroup(options *ConsumerOptions, reading argument.Reading) (C
 		m.dispatcher, m.leave = &g.dispatcher, func() { g.leave(options) }
 		return g.join(m, reading, isNew)
 	})
-	b.store.Wait(stream.Ticket(b.lastChange.Load())) // a new group's position is promised from consume-ok
-	return m, err
+	if err != nil {
+		return nil, err
+	}
+	// A new group's position is promised from consume-ok.
+	if err := b.awaitChanges(); err != nil {
+		m.Cancel()
+		return nil, err
+	}
+	return m, nil
 }
 
 func (q *Queue) checkDeadStream(group string) error {
@@ -160,22 +170,30 @@ func (*group) lifetime(*stream.Message) (time.Duration, bool) { return 0, false 
 func (*group) excess() (messages, bytes int64)                { return 0, 0 }
 func (*group) keepsDead() bool                                { return true }
 
-func (g *group) retry(first Receipt, count int64, outcome Outcome) (deaths []death) {
+// goesAlone picks out the last try of a message whose connection broke, as any other failure has a
+// delay. Only if that breaks too is it known to be the message that kills its worker.
+func (g *group) goesAlone(as stream.Delivery) bool {
+	return as.Failures >= g.settings.MaxRetries && !as.Delayed
+}
+
+func (g *group) retry(by *member, first Receipt, count int64, outcome Outcome) (deaths []death) {
+	l := first.lane
 	if outcome == Released {
-		g.stored.Release(first.offset, count)
+		l.Release(first.offset, count)
 		return nil
 	}
-	for index, delays := range g.retryDelays(first.offset, count, outcome) {
+	mayBeAnother := outcome == Crashed && by.holdings.count > 0
+	for index, delays := range g.retryDelays(first, count, outcome) {
 		receipt := first.Plus(int64(index))
-		switch failures := g.stored.Failures(receipt.offset) + 1; {
+		switch failures := l.Failures(receipt.offset) + 1; {
 		case outcome == Rejected:
 			deaths = append(deaths, death{receipt, rejectedReason, failures})
-		case failures > g.settings.MaxRetries:
+		case failures > g.settings.MaxRetries && !mayBeAnother:
 			deaths = append(deaths, death{receipt, retriesReason, failures})
 		case delays == nil:
-			g.stored.Retry(receipt.offset, 0)
+			l.Retry(receipt.offset, 0)
 		default:
-			g.stored.Retry(receipt.offset, delays.After(failures))
+			l.Retry(receipt.offset, delays.After(failures))
 			g.queue.vhost.broker.Counters.Retried.Add(1)
 		}
 	}
@@ -183,14 +201,14 @@ func (g *group) retry(first Receipt, count int64, outcome Outcome) (deaths []dea
 }
 
 // retryDelays returns each message's delays, or nil where there is nothing to wait for.
-func (g *group) retryDelays(first, count int64, outcome Outcome) []argument.Delays {
+func (g *group) retryDelays(first Receipt, count int64, outcome Outcome) []argument.Delays {
 	all := make([]argument.Delays, count)
 	if outcome != Requeued {
 		return all
 	}
 	index := int64(0)
 	// What cannot be read is offered again at once, and its reader is told.
-	_ = g.stored.Fetch(func() (int64, bool) { return first + index, index < count }, func(m *stream.Message) bool {
+	_ = first.lane.Fetch(func() (int64, bool) { return first.offset + index, index < count }, func(m *stream.Message) bool {
 		if m != nil {
 			all[index] = argument.RetryDelays(wire.Envelope(m.Head).Properties().Headers(), g.settings.RetryDelays)
 		}
@@ -205,8 +223,12 @@ func (g *group) sendDead(p *Publisher, letter *deadLetter) error {
 	if err != nil {
 		return err
 	}
-	added := wire.Headers(nil).AppendInteger("x-original-offset", letter.offset).
-		AppendInteger(deliveryCountHeader, letter.failures).Append("x-dead-reason", letter.reason)
+	offset := letter.offset
+	if letter.lane.redriven {
+		offset, _ = originalOffset(letter.envelope)
+	}
+	added := wire.Headers(nil).AppendInteger(originalOffsetHeader, offset).
+		AppendInteger(deliveryCountHeader, letter.failures).Append(deadReasonHeader, letter.reason)
 	properties := letter.envelope.Properties().WithHeaders(added, argument.ProducerHeader, argument.SequenceHeader)
 	m := &Message{Envelope: letter.envelope.WithProperties(properties), Body: letter.body}
 	if !dead.IsStream() { // declared just as the group was made, and free to drop the message

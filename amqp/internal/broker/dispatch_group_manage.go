@@ -2,73 +2,24 @@ package broker
 
 import (
 	"cmp"
-	"maps"
+	"math"
 	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/refusal"
-	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
 )
 
-// GroupInfo describes a group at one moment.
-type GroupInfo struct {
-	Name string
-	// Arguments are the filters and settings that its members last gave.
-	Arguments wire.Table
-	Members   []*ConsumerOptions
-	stream.GroupStats
+// GroupMove says where a group is to go on.
+type GroupMove struct {
+	To argument.Position
+	// Force moves it even if it has members. Their answers for what they hold then have no effect.
+	Force bool
 }
 
-// Groups describes a stream's groups, by name.
-func (q *Queue) Groups() ([]GroupInfo, error) {
-	q.mu.Lock()
-	groups := slices.Collect(maps.Values(q.groups))
-	q.mu.Unlock()
-	infos := make([]GroupInfo, 0, len(groups))
-	for _, g := range groups {
-		if info, err := g.describe(); err == nil {
-			infos = append(infos, info)
-		} else if refusal.KindOf(err) != refusal.NotFound {
-			return nil, err
-		}
-	}
-	slices.SortFunc(infos, func(x, y GroupInfo) int { return cmp.Compare(x.Name, y.Name) })
-	return infos, nil
-}
-
-// Group describes one of a stream's groups.
-func (q *Queue) Group(name string) (GroupInfo, error) {
-	q.mu.Lock()
-	g, err := q.findGroup(name)
-	q.mu.Unlock()
-	if err != nil {
-		return GroupInfo{}, err
-	}
-	return g.describe()
-}
-
-func (q *Queue) findGroup(name string) (*group, error) {
-	if g := q.groups[name]; g != nil {
-		return g, nil
-	}
-	return nil, refusal.NotFound.Errorf("no group '%s' of %s", name, q.label())
-}
-
-func (g *group) describe() (info GroupInfo, err error) {
-	info = GroupInfo{Name: g.stored.Name(), Arguments: g.storedArguments()}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, m := range g.members {
-		info.Members = append(info.Members, m.options)
-	}
-	info.GroupStats, err = g.stored.Stats()
-	return info, g.queue.explain(err)
-}
-
-// MoveGroup moves a group that has no members, which forgets its retries. If
-// there is no such group it makes one, so that a position can be set beforehand.
-func (s *Session) MoveGroup(streamName, name string, to argument.Position) (created bool, err error) {
+// MoveGroup moves a group, which forgets its retries but keeps what was redriven.
+// If there is no such group it makes one, so that a position can be set beforehand.
+func (s *Session) MoveGroup(streamName, name string, move GroupMove) (created bool, err error) {
 	q, err := s.Stream(streamName)
 	if err == nil {
 		err = cmp.Or(checkName("group", name), q.checkDeadStream(name))
@@ -76,19 +27,39 @@ func (s *Session) MoveGroup(streamName, name string, to argument.Position) (crea
 	if err != nil {
 		return false, err
 	}
-	err = q.changeIdleGroup(name, func(g *group) (_ stream.Ticket, err error) {
+	err = q.changeGroup(func() (stream.Ticket, error) {
+		g := q.groups[name]
 		created = g == nil
 		if created {
-			_, err = q.createGroup(name, to)
+			_, err := q.createGroup(name, move.To)
 			return stream.Ticket(s.broker.lastChange.Load()), err
 		}
-		offset, err := locate(q.logs[0], to)
+		if err := g.checkIdle(", or move it by force"); err != nil && !move.Force {
+			return 0, err
+		}
+		offset, err := locate(q.logs[0], move.To)
 		if err != nil {
 			return 0, err
 		}
-		return g.stored.Reset(offset)
+		return g.move(offset)
 	})
 	return created, err
+}
+
+func (g *group) move(offset int64) (stream.Ticket, error) {
+	defer g.wake()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, m := range g.holders() {
+		m.recallOutbox()
+		m.takeBack(math.MaxInt64, func(first Receipt, count int64) {
+			if first.lane.redriven {
+				first.lane.Release(first.offset, count)
+			}
+		})
+	}
+	g.dying = slices.DeleteFunc(g.dying, func(each death) bool { return !each.lane.redriven })
+	return g.stored.Reset(offset)
 }
 
 // DeleteGroup deletes a group that has no members. Its dead stream stays.
@@ -97,9 +68,17 @@ func (s *Session) DeleteGroup(streamName, name string) error {
 	if err != nil {
 		return err
 	}
-	return q.changeIdleGroup(name, func(*group) (stream.Ticket, error) {
+	return q.changeGroup(func() (stream.Ticket, error) {
 		g, err := q.findGroup(name)
 		if err != nil {
+			return 0, err
+		}
+		if err := g.checkIdle(""); err != nil {
+			return 0, err
+		}
+		var c change
+		g.deleteRedriveLog(&c)
+		if err := s.broker.commit(&c); err != nil {
 			return 0, err
 		}
 		delete(q.groups, name)
@@ -108,19 +87,25 @@ func (s *Session) DeleteGroup(streamName, name string) error {
 	})
 }
 
-// changeIdleGroup shows change the group, or nil, while nobody can join it.
-func (q *Queue) changeIdleGroup(name string, change func(*group) (stream.Ticket, error)) error {
+func (g *group) checkIdle(otherwise string) error {
+	if members, held := g.counts(); members > 0 || held > 0 {
+		return refusal.InUse.Errorf("group '%s' has %d members and %d unacked messages: stop its consumers first%s", g.stored.Name(), members, held, otherwise)
+	}
+	return nil
+}
+
+// changeGroup makes a change while nobody can join a group or settle its messages in a batch, and waits for the disk.
+func (q *Queue) changeGroup(change func() (stream.Ticket, error)) error {
+	b := q.vhost.broker
 	ticket, err := func() (stream.Ticket, error) {
+		b.settling.Lock()
+		defer b.settling.Unlock()
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		g := q.groups[name]
-		if g != nil {
-			if members, held := g.counts(); members > 0 || held > 0 {
-				return 0, refusal.InUse.Errorf("group '%s' has %d members and %d unacked messages: stop its consumers first", name, members, held)
-			}
-		}
-		return change(g)
+		return change()
 	}()
-	q.vhost.broker.store.Wait(ticket)
-	return q.explain(err)
+	if err != nil {
+		return q.explain(err)
+	}
+	return b.store.Await(ticket)
 }

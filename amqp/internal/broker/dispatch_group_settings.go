@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"errors"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -9,7 +10,7 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
-// But for storedArguments, the callers of what is in this file hold Queue.mu.
+// But for storedArguments and loadSettings, the callers of what is in this file hold Queue.mu.
 
 // storedArguments are those that gave the group's settings. They are empty if a
 // program has stored something else there through the store's own API.
@@ -32,6 +33,16 @@ func (g *group) currentSettings() *argument.Group {
 		settings, _ = argument.ParseGroup(g.stored.Name(), nil, now) // the defaults
 	}
 	return settings
+}
+
+// loadSettings applies the stored settings of a group that nobody has joined since it was loaded.
+func (g *group) loadSettings() error {
+	g.queue.mu.Lock()
+	defer g.queue.mu.Unlock()
+	if g.settings != nil {
+		return nil
+	}
+	return g.applySettings(g.currentSettings())
 }
 
 // chooseSettings returns the settings that hold once a member who gives these has joined.
@@ -93,5 +104,5 @@ func (g *group) applySettings(settings *argument.Group) error {
 		m.recallOutbox() // the old filter chose it
 		g.wake()
 	}
-	return g.stored.Configure(options)
+	return errors.Join(g.stored.Configure(options), g.configureRedriveLane())
 }

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"errors"
+	"sync/atomic"
+	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/wire"
@@ -26,12 +28,25 @@ type member struct {
 	leave func()
 
 	// These are guarded by the dispatcher's lock.
-	outbox    []assignment
-	fresh     bool // the outbox has grown since the last wake
-	held      int64
-	cancelled bool
+	outbox     []assignment
+	fresh      bool // the outbox has grown since the last wake
+	cancelled  bool
+	holdings   holdings
+	nextSerial int64
+	// unanswered counts against its prefetch: its holdings, and what was taken back and is not settled yet.
+	unanswered int64
+	// alone is set while it holds a message that must be its only one.
+	alone bool
+	// timedOut is set from a timeout until it has answered for all that was taken back.
+	timedOut bool
+	alarm    *time.Timer
+	// err is set once the consumer of a queue has timed out. It takes nothing more.
+	err error
 	// tierEnd is the index after the last member with this one's priority.
 	tierEnd int
+
+	// takenBackBelow is the serial below which nothing is to be sent any more.
+	takenBackBelow atomic.Int64
 
 	// sending is an earlier outbox, of which sent have gone.
 	sending  []assignment
@@ -40,14 +55,22 @@ type member struct {
 }
 
 // accept takes a message if the member has room for it.
-func (m *member) accept(receipt Receipt, as stream.Delivery) bool {
+func (m *member) accept(receipt Receipt, as stream.Delivery, alone bool) bool {
 	limit := m.options.memberLimit()
-	full := m.cancelled || len(m.outbox) >= maxOutbox || limit > 0 && m.held >= limit
-	if full || m.window != nil && !m.window.take() {
+	full := len(m.outbox) >= maxOutbox || limit > 0 && m.unanswered >= limit || m.alone || alone && m.holdings.count > 0
+	if full || m.cancelled || m.err != nil {
 		return false
 	}
-	m.outbox, m.fresh = append(m.outbox, assignment{receipt, as}), true
-	m.held++
+	fits := m.window == nil || m.window.take()
+	if !fits {
+		return false
+	}
+	receipt.serial = m.nextSerial
+	m.nextSerial++
+	m.outbox = append(m.outbox, assignment{receipt, as})
+	m.holdings.add(receipt, m.dispatcher.passTime)
+	m.fresh, m.alone = true, alone
+	m.unanswered++
 	m.dispatcher.held++
 	return true
 }
@@ -55,6 +78,7 @@ func (m *member) accept(receipt Receipt, as stream.Delivery) bool {
 func (m *member) notify() {
 	if m.fresh {
 		m.fresh = false
+		m.watchTimeout()
 		m.options.Wake()
 	}
 }
@@ -65,15 +89,16 @@ func (m *member) refill() error {
 	d := m.dispatcher
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(m.outbox) == 0 && !m.cancelled && d.pass() {
+	more := len(m.outbox) == 0 && !m.cancelled && d.pass()
+	if more {
 		d.wake()
 	}
 	m.sending, m.outbox, m.sent = m.outbox, m.sending[:0], 0
 	if len(m.sending) > 0 {
 		return nil
 	}
-	if m.held == 0 && max(cap(m.sending), cap(m.outbox)) > keptOutbox {
-		m.sending, m.outbox = nil, nil
+	if m.unanswered == 0 && max(cap(m.sending), cap(m.outbox)) > keptOutbox {
+		m.sending, m.outbox, m.holdings.blocks = nil, nil, nil
 	}
 	return d.err
 }
@@ -97,6 +122,10 @@ func (m *member) Deliver(send func(*Delivery) bool) (_ stream.Progress, err erro
 // sendFromLane sends the next assignments, as far as they are of one lane.
 func (m *member) sendFromLane(send func(*Delivery) bool) error {
 	q, start := m.dispatcher.queue, m.sent
+	if m.sending[start].serial < m.takenBackBelow.Load() {
+		m.skipTakenBack()
+		return nil
+	}
 	l := m.sending[start].lane
 	var trimmed []assignment
 	next := func() (int64, bool) {
@@ -128,7 +157,21 @@ func (m *member) sendFromLane(send func(*Delivery) bool) error {
 	return err
 }
 
+// skipTakenBack passes over the assignments that were taken back before they could be sent.
+func (m *member) skipTakenBack() {
+	m.dispatcher.mu.Lock()
+	defer m.dispatcher.mu.Unlock()
+	start := m.sent
+	for m.sent < len(m.sending) && m.sending[m.sent].serial < m.takenBackBelow.Load() {
+		m.sent++
+	}
+	m.release(int64(m.sent - start))
+}
+
 func (m *member) describe(message *stream.Message, a assignment) *Delivery {
+	if a.lane.redriven {
+		message = revived(message)
+	}
 	d, queueType := &m.delivery, m.dispatcher.queue.Type()
 	d.Message, d.Receipt, d.Redelivered, d.Headers = message, a.Receipt, a.Redelivered, d.Headers[:0]
 	if queueType == argument.Stream {
@@ -159,7 +202,6 @@ func (m *member) ackAll(sent []assignment) {
 func (m *member) Settle(first Receipt, count int64, outcome Outcome) {
 	d := m.dispatcher
 	if outcome == Acked {
-		first.lane.Ack(first.offset, count)
 		d.queue.countAcked(count)
 	}
 	died, othersGain := m.settle(first, count, outcome)
@@ -175,24 +217,53 @@ func (m *member) settle(first Receipt, count int64, outcome Outcome) (died, othe
 	d := m.dispatcher
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if outcome != Acked {
-		if d.singleActive {
-			m.recall() // so that nothing overtakes what has failed
+	dying := len(d.dying)
+	m.drop(first.serial, first.serial+count, func(first Receipt, count int64) {
+		if outcome == Acked {
+			first.lane.Ack(first.offset, count)
+		} else {
+			m.retry(first, count, outcome)
 		}
-		deaths := d.rules.retry(first, count, outcome)
-		d.dying, died = append(d.dying, deaths...), len(deaths) > 0
+	})
+	if outcome != Acked && d.singleActive {
+		m.recall() // so that nothing overtakes what has failed
 	}
 	m.release(count)
 	// After an ack only this member has more room, and its owner calls Deliver.
-	return died, outcome != Acked || d.chained || m.cancelled || d.singleActive && d.active != m
+	return len(d.dying) > dying, outcome != Acked || d.chained || m.cancelled || d.singleActive && d.active != m
 }
 
-// release notes that the member holds count fewer.
+func (m *member) retry(first Receipt, count int64, outcome Outcome) {
+	d := m.dispatcher
+	d.dying = append(d.dying, d.rules.retry(m, first, count, outcome)...)
+}
+
+// drop removes the member's holdings among the serials from first up to end, and shows them to visit. Release must follow.
+func (m *member) drop(first, end int64, visit func(first Receipt, count int64)) {
+	d := m.dispatcher
+	m.holdings.take(first, end, func(first Receipt, count int64) {
+		d.held -= count
+		if d.keys != nil {
+			d.keys.remove(first, count)
+		}
+		visit(first, count)
+	})
+}
+
+// release gives the member back the credit for count messages, and acts on what it still holds.
 func (m *member) release(count int64) {
 	d := m.dispatcher
-	m.held, d.held = m.held-count, d.held-count
+	m.unanswered -= count
 	if m.window != nil {
 		m.window.used.Add(-count)
+	}
+	m.timedOut = m.timedOut && (m.unanswered > m.holdings.count || m.err != nil)
+	if m.holdings.count == 0 {
+		m.alone = false
+	}
+	if m.holdings.count == 0 && m.cancelled {
+		m.unwatchTimeout()
+		delete(d.leaving, m)
 	}
 	if d.active == m {
 		d.chooseActive()
@@ -214,7 +285,7 @@ func (m *member) recallOutbox() {
 
 func (m *member) giveBack(unsent []assignment) {
 	for _, a := range unsent {
-		a.lane.Return(a.offset, a.Delivery)
+		m.drop(a.serial, a.serial+1, func(Receipt, int64) { a.lane.Return(a.offset, a.Delivery) })
 	}
 	m.release(int64(len(unsent)))
 }
@@ -229,4 +300,10 @@ func (m *member) Cancel() {
 	d.remove(m)
 	m.recall()
 	m.sending, m.outbox = nil, nil
+	if m.holdings.count > 0 && d.queue.IsStream() {
+		if d.leaving == nil {
+			d.leaving = map[*member]struct{}{}
+		}
+		d.leaving[m] = struct{}{}
+	}
 }

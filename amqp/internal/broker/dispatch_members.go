@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"maps"
 	"slices"
 	"sort"
 
@@ -83,10 +84,16 @@ func (d *dispatcher) counts() (members int, held int64) {
 	return len(d.members), d.held
 }
 
+// holders returns the members of a group, with those that are cancelled and still hold messages.
+func (d *dispatcher) holders() []*member {
+	return slices.AppendSeq(slices.Clone(d.members), maps.Keys(d.leaving))
+}
+
 // assign gives a message to the next member that has room, among those of the highest priority that do.
 func (d *dispatcher) assign(receipt Receipt, as stream.Delivery) bool {
+	alone := as.Failures > 0 && d.rules.goesAlone(as)
 	if d.singleActive {
-		return !d.outranked(d.active) && d.active.accept(receipt, as)
+		return !d.outranked(d.active) && d.active.accept(receipt, as, alone)
 	}
 	for start, end := 0, 0; start < len(d.members); start = end {
 		end = d.members[start].tierEnd
@@ -96,7 +103,8 @@ func (d *dispatcher) assign(receipt Receipt, as stream.Delivery) bool {
 				index = start
 			}
 			index++
-			if d.members[index-1].accept(receipt, as) {
+			accepted := d.members[index-1].accept(receipt, as, alone)
+			if accepted {
 				d.turn = index
 				return true
 			}
@@ -112,7 +120,8 @@ func (d *dispatcher) chooseActive() {
 	}
 	d.active = nil
 	if d.singleActive && len(d.members) > 0 {
-		d.active = d.members[0]
+		responsive := slices.IndexFunc(d.members, func(m *member) bool { return !m.timedOut })
+		d.active = d.members[max(0, responsive)]
 	}
 }
 
@@ -120,9 +129,9 @@ func (d *dispatcher) chooseActive() {
 // order. Only after a basic.cancel does an ordinary queue not wait, as in RabbitMQ.
 func (d *dispatcher) staysActive(m *member) bool {
 	if !m.cancelled {
-		return m.held > 0 || !d.outranked(m)
+		return m.holdings.count > 0 || !d.outranked(m) && !m.timedOut
 	}
-	return m.held > 0 && (d.queue.IsStream() || m.options.Window.closed.Load())
+	return m.holdings.count > 0 && (d.queue.IsStream() || m.options.Window.closed.Load())
 }
 
 // outranked reports whether an active member must give way, as only a quorum queue's does.

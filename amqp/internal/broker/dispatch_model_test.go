@@ -22,11 +22,15 @@ type message struct {
 	offset   int64
 	holder   *member
 	failures int64
+	// broke is set if its last failure was a broken connection.
+	broke bool
 	// fate is empty, "acked" or the reason for its death.
 	fate string
 	// mayBeTrimmed is set if retention had removed it by the time that it died.
 	mayBeTrimmed bool
 }
+
+func (m *message) goesAlone() bool { return m.broke && m.failures >= maxRetries }
 
 // groupModel judges what a group does by its promises, and predicts no more than those.
 type groupModel struct {
@@ -72,6 +76,11 @@ func (g *groupModel) deliver(to *member, d *broker.Delivery, floor int64) *messa
 			g.t.Errorf("message %d at offset %d %s: %+v", number, d.Offset, problem, *m)
 		}
 	}
+	for _, h := range to.held {
+		if m.goesAlone() || h.message.goesAlone() {
+			g.t.Errorf("offset %d went out with offset %d, though one is on its last try after a break", d.Offset, h.message.offset)
+		}
+	}
 	m.offset = d.Offset
 	g.checkOrder(m, to, floor)
 	m.seen, m.holder, m.notBefore = true, to, time.Time{}
@@ -99,15 +108,18 @@ func (g *groupModel) checkOrder(m *message, to *member, floor int64) {
 }
 
 func (g *groupModel) settle(m *message, outcome broker.Outcome, floor int64) {
+	heldOthers := len(m.holder.held) > 0
 	m.holder, m.mayBeTrimmed = nil, m.offset < floor
 	if outcome != broker.Acked && outcome != broker.Released {
 		m.failures++
+		m.broke = outcome == broker.Crashed
 	}
 	switch {
 	case outcome == broker.Acked:
 		m.fate = "acked"
 	case outcome == broker.Rejected:
 		m.fate = "rejected"
+	case outcome == broker.Released || outcome == broker.Crashed && heldOthers:
 	case m.failures > maxRetries:
 		m.fate = "retries"
 	case outcome == broker.Requeued && m.failures == 1:

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -31,6 +32,18 @@ func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate
 			return nil, 0, err
 		}
 	}
+	s.broker.settling.RLock()
+	defer s.broker.settling.RUnlock()
+	acks := Acks{batch: &p.batch}
+	defer func() {
+		if err != nil {
+			acks.undo()
+		}
+	}()
+	settle(&acks)
+	if acks.err != nil {
+		return nil, 0, acks.err
+	}
 	if total > frugalBatchBytes {
 		s.broker.bulk.Lock()
 		defer s.broker.bulk.Unlock()
@@ -42,17 +55,43 @@ func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate
 			return nil, 0, err
 		}
 	}
-	settle(&Acks{&p.batch})
 	ticket, err := p.Commit()
 	return fates, ticket, err
 }
 
 // Acks is the acks of a transaction.
-type Acks struct{ batch *stream.Batch }
+type Acks struct {
+	batch *stream.Batch
+	added []ackedSpan
+	// err is set if a consumer has lost its messages, and is losing its channel.
+	err error
+}
+
+type ackedSpan struct {
+	first Receipt
+	count int64
+}
 
 // Add makes the acks durable with the transaction. Their consumer's Settle must still follow it.
-func (a *Acks) Add(first Receipt, count int64) {
-	for index := int64(0); first.lane != nil && index < count; index++ {
-		a.batch.Settle(first.lane.Group, first.offset+index)
+func (a *Acks) Add(consumer Consumer, first Receipt, count int64) {
+	m, isMember := consumer.(*member)
+	if !isMember {
+		return
+	}
+	m.dispatcher.mu.Lock()
+	defer m.dispatcher.mu.Unlock()
+	a.err = cmp.Or(a.err, m.err)
+	m.drop(first.serial, first.serial+count, func(first Receipt, count int64) {
+		a.added = append(a.added, ackedSpan{first, count})
+		for index := range count {
+			a.batch.Settle(first.lane.Group, first.offset+index)
+		}
+	})
+}
+
+// undo lets the messages go out again. The Settle that ends their channel wakes the dispatcher.
+func (a *Acks) undo() {
+	for _, each := range a.added {
+		each.first.lane.Release(each.first.offset, each.count)
 	}
 }

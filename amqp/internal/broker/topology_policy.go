@@ -42,7 +42,13 @@ var (
 )
 
 // NewPolicy checks a definition.
-func NewPolicy(definition PolicyDefinition) (_ *Policy, err error) {
+func NewPolicy(definition PolicyDefinition) (*Policy, error) {
+	p, err := parsePolicy(definition)
+	return p, cmp.Or(err, argument.CheckConsumerTimeout(definition.Definition))
+}
+
+// parsePolicy takes all that an earlier release may have stored.
+func parsePolicy(definition PolicyDefinition) (_ *Policy, err error) {
 	p := &Policy{PolicyDefinition: definition, warning: new(sync.Once)}
 	p.ApplyTo = cmp.Or(p.ApplyTo, "all")
 	if !slices.Contains(policyScopes, p.ApplyTo) {
@@ -181,7 +187,7 @@ func (v *VHost) applyPolicies() {
 }
 
 func (v *VHost) loadPolicy(r record) error {
-	p, err := NewPolicy(PolicyDefinition{
+	p, err := parsePolicy(PolicyDefinition{
 		Name: field[string](r, "name"), Pattern: field[string](r, "pattern"), ApplyTo: field[string](r, "apply_to"),
 		Priority: field[int64](r, "priority"), Definition: r.nested("definition"), Strict: new(field[bool](r, "strict")),
 	})

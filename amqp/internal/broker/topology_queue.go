@@ -201,6 +201,7 @@ func (q *Queue) enforce() {
 		return
 	}
 	q.backlog.wake()
+	q.backlog.rewatchTimeouts()
 	q.touch()
 }
 

@@ -66,6 +66,7 @@ func (v *VHost) removeQueue(c *change, q *Queue) {
 	for _, log := range q.logs {
 		c.batch.DeleteLog(log)
 	}
+	q.deleteRedriveLogs(c)
 	c.then(q.stop)
 }
 

@@ -20,6 +20,7 @@ const (
 	recordExchange recordKind = '4'
 	recordQueue    recordKind = '5'
 	recordBinding  recordKind = '6'
+	recordRedrive  recordKind = 'R' // the log of a group's redriven letters
 )
 
 func (k recordKind) key(names ...string) string {
@@ -116,6 +117,7 @@ var vhostLoaders = map[recordKind]func(*VHost, record) error{
 	recordExchange: (*VHost).loadExchange,
 	recordQueue:    (*VHost).loadQueue,
 	recordBinding:  (*VHost).loadBinding,
+	recordRedrive:  (*VHost).loadRedrive,
 }
 
 func (b *Broker) loadRecord(kind recordKind, r record) error {
@@ -141,10 +143,10 @@ func (b *Broker) loadRecord(kind recordKind, r record) error {
 }
 
 // LogOwner reads one entry of a store's metadata. If that defines a queue or a
-// stream, it returns its vhost, its name and the IDs of its logs.
+// stream, or a log that is part of one, it returns its vhost, its name and the IDs of those logs.
 func LogOwner(key string, value []byte) (vhost, name string, logs []uint64) {
 	kind, r, ok := decodeRecord(key, value)
-	if !ok || kind != recordQueue {
+	if !ok || kind != recordQueue && kind != recordRedrive {
 		return "", "", nil
 	}
 	for _, id := range arrayField[int64](r, "logs") {

@@ -61,6 +61,9 @@ func (b *Broker) adoptOrphans() error {
 			for _, log := range q.logs {
 				owned[log] = true
 			}
+			for _, log := range q.redriveLogs() {
+				owned[log] = true
+			}
 		}
 	}
 	for _, log := range b.store.Logs() {

@@ -122,14 +122,15 @@ func (ch *channel) get(m *wire.BasicGet) error {
 	if err != nil {
 		return err
 	}
-	consumer, remaining, err := c.session.Get(name, m.NoAck)
+	s := ch.newSubscription(broker.ConsumerOptions{Queue: name, NoAck: m.NoAck})
+	consumer, remaining, err := c.session.Get(s.options)
 	if consumer == nil {
 		if err != nil {
 			return err
 		}
 		return ch.reply(false, &wire.BasicGetEmpty{})
 	}
-	s := &subscription{channel: ch, consumer: consumer, options: broker.ConsumerOptions{Queue: name, NoAck: m.NoAck}}
+	s.consumer = consumer
 	c.consumers.whilePaused(func() {
 		defer consumer.Cancel()
 		if !ch.closing.Load() {

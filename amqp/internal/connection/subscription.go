@@ -12,7 +12,7 @@ import (
 // deliveryOverheadBytes is a generous guess at the frames around a message.
 const deliveryOverheadBytes = 512
 
-// subscription joins a broker's consumer to a channel. But for scheduled, it is
+// subscription joins a broker's consumer to a channel. But for scheduled and aborted, it is
 // guarded by Connection.consumers.
 type subscription struct {
 	channel  *channel
@@ -24,6 +24,8 @@ type subscription struct {
 	bytes, blocks int64
 	// scheduled is set while the writer has it in a list.
 	scheduled atomic.Bool
+	// aborted is why the broker wants the channel closed, or nil.
+	aborted atomic.Pointer[exception]
 	// send is the method of that name, kept so that passing it does not allocate.
 	send func(*broker.Delivery) bool
 	// full and err say why it declined a delivery.
@@ -34,7 +36,14 @@ type subscription struct {
 func (ch *channel) newSubscription(options broker.ConsumerOptions) *subscription {
 	s := &subscription{channel: ch, options: options}
 	s.options.Channel, s.options.Window, s.options.Wake, s.send = ch.number, &ch.window, s.wake, s.deliver
+	s.options.Abort = s.abort
 	return s
+}
+
+// abort has the writer close the channel. Any goroutine may call it.
+func (s *subscription) abort(err error) {
+	s.aborted.Store(asException(err))
+	s.wake()
 }
 
 // wake has the writer serve the subscription. Any goroutine may call it.
@@ -51,6 +60,9 @@ func (s *subscription) wake() {
 func (s *subscription) serve() (full bool) {
 	c := s.channel.connection
 	s.scheduled.Store(false)
+	if e := s.aborted.Load(); e != nil && !s.channel.closing.Load() && c.alive.Err() == nil {
+		s.closeFor(e)
+	}
 	if !s.active || c.alive.Err() != nil {
 		return false
 	}

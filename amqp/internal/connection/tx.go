@@ -81,7 +81,9 @@ func (ch *channel) finishTransaction() error {
 	if !open || err != nil {
 		return err
 	}
-	c.store.Wait(ticket)
+	if err := c.store.Await(ticket); err != nil {
+		return err
+	}
 	if slices.Contains(fates, broker.Refused) {
 		return preconditionFailed.errorf("partial tx completion: a queue was full, and rejected a message")
 	}
@@ -102,7 +104,7 @@ func (ch *channel) writeTransaction() ([]broker.Fate, stream.Ticket, error) {
 	fates, ticket, err := c.session.Transact(t.messages, func(acks *broker.Acks) {
 		for _, s := range t.settlements {
 			if s.outcome == broker.Acked {
-				acks.Add(s.receipt, s.count)
+				acks.Add(s.holder.consumer, s.receipt, s.count)
 			}
 		}
 	})

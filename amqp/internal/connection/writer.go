@@ -147,7 +147,7 @@ func (w *writer) loop(heartbeats *time.Timer) error {
 			if more {
 				w.wake() // so as not to wait for the turn
 			}
-			hasTurn = c.broker.Scans.Enter(w.woken)
+			hasTurn = c.broker.BeginScanUnless(w.woken)
 		} else if !more {
 			if err := w.rest(); err != nil {
 				return err
@@ -176,7 +176,7 @@ func (w *writer) loop(heartbeats *time.Timer) error {
 func (w *writer) gather(hasTurn bool) (out output, more, last bool) {
 	c := w.connection
 	if hasTurn {
-		defer c.broker.Scans.Leave()
+		defer c.broker.EndScan()
 	}
 	// The lock comes before the output is taken, so that an answer precedes the deliveries that it allows.
 	w.paused = !c.consumers.lockUnlessPaused()

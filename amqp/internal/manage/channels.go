@@ -112,7 +112,7 @@ func (r *request) describeConsumers(queues ...*broker.Queue) []consumerView {
 			views = append(views, consumerView{
 				Tag: c.Tag, Queue: queueDetails{q.Name, q.VHost().Name()}, Channel: channel,
 				AckRequired: !c.NoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch, Arguments: table(c.Arguments),
-				Active: activity[c] != broker.Waiting, Activity: activityNames[activity[c]],
+				Active: activity[c] != broker.Waiting, Activity: activityNames[activity[c]], Timeout: q.Timeout(c).Milliseconds(),
 			})
 		}
 	}

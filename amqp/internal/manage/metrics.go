@@ -2,6 +2,7 @@ package manage
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -72,6 +73,10 @@ func (s scrape) gauge(name, help string, value int64) {
 	s.out <- prometheus.MustNewConstMetric(s.describe(name, help), prometheus.GaugeValue, float64(value), s.values...)
 }
 
+func (s scrape) duration(name, help string, value time.Duration) {
+	s.out <- prometheus.MustNewConstMetric(s.describe(name, help), prometheus.GaugeValue, seconds(value), s.values...)
+}
+
 func (s scrape) condition(name, help string, holds bool) {
 	s.gauge(name, help, map[bool]int64{true: 1}[holds])
 }
@@ -112,7 +117,8 @@ func (s scrape) store(store *stream.Store) {
 
 // topology leaves out what cannot be read, which data_damaged reports.
 func (s scrape) topology(b *broker.Broker, byName bool) {
-	var streams, queues, consumers, groups, unread, mostUnread, trimmed int64
+	var streams, queues, consumers, groups, unread, mostUnread, trimmed, dead int64
+	var worstLag time.Duration
 	for _, v := range b.VHosts() {
 		for _, q := range v.Queues() {
 			stats, err := q.Stats()
@@ -128,6 +134,7 @@ func (s scrape) topology(b *broker.Broker, byName bool) {
 			all, _ := q.Groups()
 			for _, g := range all {
 				groups, unread, mostUnread, trimmed = groups+1, unread+g.Unread, max(mostUnread, g.Unread), trimmed+g.Trimmed
+				dead, worstLag = dead+g.Dead, max(worstLag, g.Lag)
 				if byName {
 					s.group(q, g)
 				}
@@ -140,6 +147,8 @@ func (s scrape) topology(b *broker.Broker, byName bool) {
 	s.gauge("groups", "Groups.", groups)
 	s.gauge("groups_lag_messages", "Unread messages, summed over all groups.", unread)
 	s.gauge("groups_max_lag_messages", "Unread messages of the group that is furthest behind.", mostUnread)
+	s.duration("groups_max_lag_seconds", "The age of the oldest message that some group has not settled.", worstLag)
+	s.gauge("groups_dead_messages", "Messages in the dead streams of the groups that exist.", dead)
 	s.gauge("groups_trimmed_messages", "Messages that retention removed from under the groups that exist.", trimmed)
 }
 
@@ -162,6 +171,8 @@ func (s scrape) queue(q *broker.Queue, stats broker.QueueStats) {
 func (s scrape) group(q *broker.Queue, g broker.GroupInfo) {
 	s = s.labelled([]string{"vhost", "stream", "group"}, q.VHost().Name(), q.Name, g.Name)
 	s.gauge("group_lag_messages", "Unread messages, before filtering.", g.Unread)
+	s.duration("group_lag_seconds", "The age of the oldest matching message that is not settled.", g.Lag)
+	s.gauge("group_dead_messages", "Messages in the dead stream.", g.Dead)
 	s.gauge("group_unacked_messages", "Messages that are with members.", g.Out)
 	s.gauge("group_waiting_messages", "Messages that wait to be retried.", g.Waiting)
 	s.gauge("group_members", "Members.", int64(len(g.Members)))

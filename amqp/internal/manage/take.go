@@ -75,7 +75,7 @@ func (r *request) takeMessages() error {
 }
 
 func (t *taking) takeOne() (found bool, err error) {
-	consumer, remaining, err := t.session.Get(t.queue, false)
+	consumer, remaining, err := t.session.Get(broker.ConsumerOptions{Queue: t.queue})
 	if consumer == nil {
 		return false, err
 	}
