@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/stream"
 )
 
 const (
@@ -27,10 +28,11 @@ func isBroken(err error) bool {
 }
 
 // release stores what was published, and gives back all that the connection holds.
-func (c *Connection) release(cause error) {
-	var err error
+// It returns the cause that the client is to be told.
+func (c *Connection) release(cause error) error {
+	var unstored error
 	if !c.panicked.Load() { // or the batch, and so its confirms, cannot be trusted
-		err = c.guard(c.settlePublishes)
+		unstored = c.guard(c.settlePublishes)
 	}
 	c.consumers.whilePaused(func() {
 		// Consumers go first, so that nothing given back goes to another of them.
@@ -41,10 +43,15 @@ func (c *Connection) release(cause error) {
 			c.attempt(func() { ch.release(isBroken(cause)) })
 		}
 	})
-	err = errors.Join(err, c.guard(c.session.Close))
-	if err != nil {
+	err := errors.Join(unstored, c.guard(c.session.Close))
+	if err != nil && !errors.Is(err, stream.ErrClosed) {
 		c.log(slog.LevelError, "could not release all that a connection held", err)
 	}
+	// A client that asks for no confirms takes close-ok to mean that all has arrived.
+	if errors.Is(cause, errClosedByClient) && errors.Is(unstored, stream.ErrClosed) {
+		return unstored
+	}
+	return cause
 }
 
 // sayGoodbye ends a connection that was open, and its writer.

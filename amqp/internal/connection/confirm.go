@@ -15,6 +15,14 @@ const (
 	maxWaitingConfirms = 4 * maxSeparateConfirms
 )
 
+// commits is the part of the store that says what became of a commit. Waiting
+// fails, with stream.ErrClosed, when a cluster's leader is deposed first.
+type commits interface {
+	Synced(stream.Ticket) bool
+	Notify(stream.Ticket, func(error))
+	Await(stream.Ticket) error
+}
+
 // confirms is the state of a channel in confirm mode. They go out in order.
 type confirms struct {
 	// published is the last tag given, and staged are the confirms of the open batch. Both are the reader's.
@@ -75,7 +83,17 @@ func (c *Connection) queueConfirms(ticket stream.Ticket) {
 	}
 	c.mu.Unlock()
 	c.abandonConfirms()
-	c.store.OnSynced(ticket, c.writer.wake)
+	c.commits.Notify(ticket, c.commitEnded)
+}
+
+// onCommitEnded has confirms sent, or closes the connection if their commit was lost.
+// It may yet survive on another node, so the client gets neither an ack nor a nack.
+func (c *Connection) onCommitEnded(err error) {
+	if err != nil {
+		c.Interrupt(err)
+		return
+	}
+	c.writer.wake()
 }
 
 // drainConfirms returns once the confirms so far are on their way.
@@ -117,7 +135,7 @@ func (c *Connection) appendConfirms() {
 func (ch *channel) appendConfirms() {
 	c, state := ch.connection, ch.confirms
 	due := 0
-	for due < len(state.committed) && c.store.Synced(state.committed[due].ticket) {
+	for due < len(state.committed) && c.commits.Synced(state.committed[due].ticket) {
 		due++
 	}
 	for index, each := range state.committed[:due] {

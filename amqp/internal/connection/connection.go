@@ -45,6 +45,7 @@ type Connection struct {
 	options *Options
 	broker  *broker.Broker
 	store   *stream.Store
+	commits commits
 	socket  *transport.Socket
 	account *memory.Account
 	// refused is what the client is told in place of open-ok, if anything.
@@ -61,6 +62,8 @@ type Connection struct {
 	publisher *broker.Publisher
 	// publishing are the channels with publishes that the publisher has not committed.
 	publishing []*channel
+	// commitEnded is onCommitEnded, kept so that passing it does not allocate.
+	commitEnded func(error)
 	// answered is set if the writer must be woken before the next wait.
 	answered bool
 	// confirmsPiledUp is set if the reader must wait for the client to read its confirms.
@@ -85,9 +88,10 @@ type Connection struct {
 // refused is not nil, the client is told that at the end of its handshake.
 func New(options *Options, socket *transport.Socket, refused error) *Connection {
 	c := &Connection{
-		options: options, broker: options.Broker, store: options.Broker.Store(),
+		options: options, broker: options.Broker, store: options.Broker.Store(), commits: options.Broker.Store(),
 		socket: socket, refused: refused, channels: map[uint16]*channel{},
 	}
+	c.commitEnded = c.onCommitEnded
 	c.account = options.Memory.NewAccount(c)
 	c.alive, c.end = context.WithCancelCause(context.Background())
 	c.input.init(c)
@@ -113,7 +117,7 @@ func (c *Connection) Serve() {
 		return c.read()
 	})
 	c.end(cause)
-	c.release(cause)
+	cause = c.release(cause)
 	c.attempt(func() { c.sayGoodbye(cause) })
 	if c.panicked.Load() {
 		c.account.GiveAll()

@@ -176,9 +176,9 @@ func (c *Connection) commit() (stream.Ticket, error) {
 // settlePublishes returns once the publishes so far are on disk, and their confirms are queued.
 func (c *Connection) settlePublishes() error {
 	ticket, err := c.commit()
-	if !c.store.Synced(ticket) {
+	if !c.commits.Synced(ticket) {
 		c.writer.wake() // for the answers so far
-		err = c.store.Await(ticket)
+		err = c.commits.Await(ticket)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

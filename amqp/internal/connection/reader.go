@@ -76,11 +76,13 @@ func (c *Connection) handleFrame(frame wire.Frame) error {
 		return &e
 	}
 	// What was published before the mistake stays, and is confirmed.
-	err = c.settlePublishes()
+	if err := c.settlePublishes(); err != nil {
+		return err
+	}
 	ch.discardUnfinished()
 	ch.whilePaused(func() { ch.closeWith(&e) })
 	c.answered = true
-	return err
+	return nil
 }
 
 func (c *Connection) handleConnectionFrame(frame wire.Frame) error {

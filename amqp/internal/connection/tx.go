@@ -81,7 +81,7 @@ func (ch *channel) finishTransaction() error {
 	if !open || err != nil {
 		return err
 	}
-	if err := c.store.Await(ticket); err != nil {
+	if err := c.commits.Await(ticket); err != nil {
 		return err
 	}
 	if slices.Contains(fates, broker.Refused) {
