@@ -67,7 +67,8 @@ func ParseReading(arguments wire.Table, now time.Time) (Reading, error) {
 	}
 	if value, present := r.take(untilArgument); present {
 		until, ok := parseUntil(value)
-		if reading.Until = &until; !ok {
+		reading.Until = &until
+		if !ok {
 			r.refuse(untilArgument, "use now, an offset, a timestamp or an RFC 3339 time")
 		}
 	}
@@ -94,7 +95,8 @@ func readFilter(r *reader, now time.Time) filter.Filter {
 	}
 	if value, present := r.take(valuesArgument); present {
 		values, ok := texts(value)
-		if require(valuesArgument, values); !ok {
+		require(valuesArgument, values)
+		if !ok {
 			r.refuse(valuesArgument, "use text, or an array of one or more texts")
 		}
 	}
@@ -131,4 +133,10 @@ func texts(value any) (all []string, ok bool) {
 		all = append(all, text)
 	}
 	return all, len(all) > 0
+}
+
+// Condition returns the text of the SQL filter among a consumer's arguments, without parsing it.
+func Condition(arguments wire.Table) string {
+	condition, _ := Text(arguments[sqlArgument])
+	return condition
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
 )
@@ -25,14 +26,14 @@ type group struct {
 	settings *argument.Group
 	// unjoined is set, under Queue.mu, from the group's making until its first member.
 	unjoined bool
-	// footprint is guarded by Queue.mu.
-	footprint int64
+	// cost is guarded by Queue.mu.
+	cost int64
 }
 
 func (q *Queue) addGroup(stored *stream.Group) *group {
 	g := &group{stored: stored}
 	g.init(q, g, stored)
-	g.setFootprint(groupBytes + int64(len(stored.Settings())))
+	g.setCost(memory.StoredGroupCost(stored.Settings()))
 	if q.groups == nil {
 		q.groups = map[string]*group{}
 	}
@@ -108,7 +109,7 @@ func (q *Queue) createGroup(name string, start argument.Position) (*group, error
 		return nil, argument.RefuseGroup(name, fmt.Sprintf("use one of the %d groups that the stream has, which is the limit", MaxGroups))
 	}
 	from, err := locate(q.logs[0], start)
-	err = cmp.Or(err, q.vhost.checkRoom(groupBytes))
+	err = cmp.Or(err, q.vhost.checkRoom(memory.StoredGroupCost(nil)))
 	if err != nil {
 		return nil, err
 	}

@@ -82,7 +82,7 @@ func (s *Session) DeleteGroup(streamName, name string) error {
 			return 0, err
 		}
 		delete(q.groups, name)
-		g.setFootprint(0)
+		g.setCost(0)
 		return g.stored.Delete()
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -78,11 +79,11 @@ func (g *group) chooseSettings(reading argument.Reading, isNew bool) (_ *argumen
 // changeSettings is applySettings for those that a member brings.
 func (g *group) changeSettings(settings *argument.Group) error {
 	q := g.queue
-	footprint := groupBytes + argument.Footprint(settings.Arguments)
-	if err := q.vhost.checkRoom(footprint - g.footprint); err != nil {
+	cost := memory.GroupCost(settings.Arguments)
+	if err := q.vhost.checkRoom(cost - g.cost); err != nil {
 		return err
 	}
-	g.setFootprint(footprint)
+	g.setCost(cost)
 	if !g.unjoined && !bytes.Equal(g.stored.Settings(), settings.Arguments.Encode()) {
 		q.vhost.broker.logger.Info("a group's filters or settings have changed", "vhost", q.vhost.name, "stream", q.Name,
 			"group", settings.Name, "from", g.storedArguments(), "to", settings.Arguments)

@@ -98,7 +98,7 @@ func (s *Session) Bind(definition BindingDefinition) error {
 		b, err := s.vhost.resolveBinding(definition)
 		err = cmp.Or(s.checkBindingOwner(definition), err)
 		if err == nil && b.source.outbound[definition.identity()] == nil {
-			err = s.vhost.checkRoom(b.footprint())
+			err = s.vhost.checkRoom(b.cost())
 		}
 		if err == nil {
 			s.vhost.addBinding(c, b)
@@ -184,7 +184,7 @@ func (v *VHost) insertBinding(identity string, b *binding) (added bool) {
 	b.source.outbound.add(identity, b)
 	b.Target.inbound().add(identity, b)
 	v.bindings++
-	v.definitionBytes.Add(b.footprint())
+	v.memory.Add(b.cost())
 	return true
 }
 
@@ -195,7 +195,7 @@ func (v *VHost) removeBindings(c *change, bindings bindingSet) {
 		delete(b.source.outbound, identity)
 		delete(*b.Target.inbound(), identity)
 		v.bindings--
-		v.definitionBytes.Add(-b.footprint())
+		v.memory.Add(-b.cost())
 		if b.Target.stored() {
 			c.forget(recordBinding, v.name, identity)
 		}

@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"github.com/runnel/runnel/amqp/internal/auth"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
 
@@ -116,7 +117,7 @@ func (v *VHost) clone() *VHost {
 		broker: v.broker, name: v.name, definition: v.definition, bindings: v.bindings,
 		exchanges: maps.Clone(v.exchanges), queues: maps.Clone(v.queues),
 	}
-	copied.definitionBytes.Store(v.definitionBytes.Load())
+	copied.memory.Add(v.memory.Bytes())
 	return copied
 }
 
@@ -138,7 +139,7 @@ func (v *VHost) validate(t *Topology) (steps plan, err error) {
 			return nil, fmt.Errorf("%s: %w", v.label(queueKind, d.Name), err)
 		} else if v.queues[d.Name] == nil {
 			v.queues[d.Name] = &Queue{QueueDefinition: d, declared: settings}
-			v.definitionBytes.Add(queueFootprint(d.Arguments, &settings))
+			v.memory.Add(memory.QueueCost(d.Arguments, settings.MaxPriority))
 			steps = append(steps, func(v *VHost, c *change) { v.addQueue(c, d, settings) })
 		}
 	}
@@ -160,9 +161,9 @@ func (v *VHost) validateBinding(d BindingDefinition) error {
 	if err != nil || b.source.outbound[d.identity()] != nil {
 		return err
 	}
-	err = v.checkRoom(b.footprint())
+	err = v.checkRoom(b.cost())
 	v.bindings++
-	v.definitionBytes.Add(b.footprint())
+	v.memory.Add(b.cost())
 	return err
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/auth"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/route"
 	"github.com/runnel/runnel/amqp/internal/wire"
@@ -138,7 +139,7 @@ func (v *VHost) checkExchange(d ExchangeDefinition) (settings argument.Exchange,
 	case len(v.exchanges) >= MaxExchanges:
 		err = refusal.Invalid.Errorf("vhost '%s' has reached its limit of %d exchanges", v.name, MaxExchanges)
 	default:
-		err = cmp.Or(checkName(exchangeKind, d.Name), v.checkRoom(exchangeFootprint(d.Arguments)))
+		err = cmp.Or(checkName(exchangeKind, d.Name), v.checkRoom(memory.ExchangeCost(d.Arguments)))
 	}
 	return settings, current != nil, err
 }
@@ -181,7 +182,7 @@ func (v *VHost) insertExchange(definition ExchangeDefinition, settings argument.
 	e := &Exchange{ExchangeDefinition: definition, settings: settings, table: route.New[destination](settings.Routing)}
 	e.policy.Store(v.exchangePolicy(e.Name))
 	v.exchanges[e.Name] = e
-	v.definitionBytes.Add(exchangeFootprint(e.Arguments))
+	v.memory.Add(memory.ExchangeCost(e.Arguments))
 }
 
 func (v *VHost) loadExchange(r record) error {
@@ -223,7 +224,7 @@ func (v *VHost) removeExchange(c *change, e *Exchange) {
 		return // a ring of auto-delete exchanges has come round
 	}
 	delete(v.exchanges, e.Name)
-	v.definitionBytes.Add(-exchangeFootprint(e.Arguments))
+	v.memory.Add(-memory.ExchangeCost(e.Arguments))
 	c.forget(recordExchange, v.name, e.Name)
 	v.removeBindings(c, e.outbound)
 	v.removeBindings(c, e.inbound)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/auth"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -142,7 +143,7 @@ func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (argument.Queue
 	case len(v.queues) >= MaxQueues:
 		err = refusal.Invalid.Errorf("vhost '%s' has reached its limit of %d queues and streams", v.name, MaxQueues)
 	default:
-		err = cmp.Or(checkName(queueKind, d.Name), d.checkFlags(settings.Type, serverNamed), v.checkRoom(queueFootprint(d.Arguments, &settings)))
+		err = cmp.Or(checkName(queueKind, d.Name), d.checkFlags(settings.Type, serverNamed), v.checkRoom(memory.QueueCost(d.Arguments, settings.MaxPriority)))
 	}
 	return settings, err
 }
@@ -215,7 +216,7 @@ func (v *VHost) insertQueue(d QueueDefinition, settings argument.Queue, logs []*
 		}
 	}
 	v.queues[q.Name] = q
-	v.definitionBytes.Add(queueFootprint(d.Arguments, &settings))
+	v.memory.Add(memory.QueueCost(d.Arguments, settings.MaxPriority))
 	return q
 }
 

@@ -55,7 +55,7 @@ func (q *Queue) markDeletedIf(condition func() bool) bool {
 func (v *VHost) removeQueue(c *change, q *Queue) {
 	q.markDeletedIf(func() bool { return true })
 	delete(v.queues, q.Name)
-	q.clearFootprint()
+	q.clearCost()
 	if q.owner != nil {
 		delete(q.owner.owned, q)
 	}

@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"unicode/utf8"
 
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -32,9 +32,9 @@ type VHost struct {
 	name   string
 	// id tells this vhost from an earlier one of its name, whose delayed messages may still wait.
 	id string
-	// definitionBytes counts against MaxDefinitionBytes.
-	definitionBytes atomic.Int64
-	tokenNames      tokenNames
+	// memory counts what the definitions cost beyond the ordinary.
+	memory     memory.Definitions
+	tokenNames tokenNames
 
 	mu         sync.RWMutex
 	definition VHostDefinition

@@ -47,8 +47,8 @@ func ExchangeCost(arguments wire.Table) int64 {
 }
 
 // QueueCost is what a queue or a stream counts for.
-func QueueCost(arguments wire.Table, maxPriority int64) int64 {
-	return max(0, argumentsCost(arguments)-ordinaryBytes) + maxPriority*priorityBytes
+func QueueCost(arguments wire.Table, maxPriority int) int64 {
+	return max(0, argumentsCost(arguments)-ordinaryBytes) + int64(maxPriority)*priorityBytes
 }
 
 // BindingCost is what a binding counts for. Only a topic's key has further words after its first.

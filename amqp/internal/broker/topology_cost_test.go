@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/runnel/runnel/amqp/internal/auth"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -70,9 +71,9 @@ func TestDefinitionsAreLimitedByCountAndBySize(t *testing.T) {
 		succeed(define("old"))
 	}
 
-	v.definitionBytes.Add(MaxDefinitionBytes)
+	v.memory.Add(memory.MaxDefinitionBytes)
 	wantFull(func(string) string { return "512 MiB" })
-	v.definitionBytes.Add(-MaxDefinitionBytes)
+	v.memory.Add(-memory.MaxDefinitionBytes)
 
 	// The tables are padded, since making so many in earnest would take minutes.
 	v.mu.Lock()
@@ -89,7 +90,7 @@ func TestDefinitionsAreLimitedByCountAndBySize(t *testing.T) {
 	_, queueErr := s.DeleteQueue("old", Conditions{})
 	_, streamErr := s.DeleteQueue("s", Conditions{})
 	succeed(queueErr, streamErr, s.DeleteExchange("old", false))
-	if left := v.definitionBytes.Load(); left != 0 {
+	if left := v.memory.Bytes(); left != 0 {
 		t.Errorf("%d bytes are counted with nothing defined", left)
 	}
 }
