@@ -40,6 +40,7 @@ type Batch struct {
 	creations, changes []func(*write) error
 	settlements        []settlement
 	bytes              int
+	unschedules        bool
 }
 
 // pendingAppend is the encoded records for one log.
@@ -213,10 +214,18 @@ func (b *Batch) reset() {
 // 200 ms, if the batch only appends to or settles in Async logs. In a cluster
 // it is zero only for an empty batch, and readers may not see the changes
 // until it is synced.
+//
+// The one failure that leaves the batch as it is, to be committed later, is
+// ErrNoRoom. A batch that stores no message never gets that.
 func (s *Store) Commit(b *Batch) (Ticket, error) {
 	if b.Empty() {
 		return 0, nil
 	}
+	reserved, err := s.reserve(b.bytes, b.purpose())
+	if err != nil {
+		return 0, err
+	}
+	defer s.engine.Release(reserved)
 	defer b.reset()
 	slices.SortFunc(b.settlements, func(x, y settlement) int { return cmp.Compare(x.group.id, y.group.id) })
 	var groups []*Group

@@ -8,12 +8,14 @@ import (
 // watchInterval is how often free space is read and the sync marker is written.
 const watchInterval = 500 * time.Millisecond
 
-// Health says whether the store should be given more messages. The store does
-// not refuse them itself, so that acks, trims and deletions go on.
+// Health says whether the store should be given more messages. The store refuses
+// them itself only when its volume is nearly full, with ErrNoRoom. Acks, trims
+// and deletions always go on.
 type Health struct {
 	// Damage is the first damage found. It lasts until the directory is repaired.
 	Damage error
-	// LowDisk is set while free space is below the limit.
+	// LowDisk is set while free space is below the limit, or below what the
+	// store keeps for its own work.
 	LowDisk bool
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/format"
 )
 
@@ -57,7 +58,7 @@ func (l *Log) prune(ctx context.Context, r removal) error {
 		if err != nil {
 			return err
 		}
-		if err := l.changeFront(func(w *write, f *format.Front) error { return l.applyEdits(w, f, &r, edits, done) }); err != nil {
+		if err := l.writeEdits(&r, edits, done); err != nil {
 			return err
 		}
 	}
@@ -65,6 +66,23 @@ func (l *Log) prune(ctx context.Context, r removal) error {
 		return l.removeRuns(ctx, start, f.Pruned)
 	}
 	return nil
+}
+
+// writeEdits leaves out the rewritten chunks if there is no room for them, as
+// their old copies take disk until they are reclaimed.
+func (l *Log) writeEdits(r *removal, edits []chunkEdit, last bool) error {
+	rewritten := 0
+	for _, edit := range edits {
+		rewritten += len(edit.remainder)
+	}
+	reserved, err := l.store.reserve(rewritten, engine.Moving)
+	if err != nil {
+		edits = slices.DeleteFunc(edits, func(edit chunkEdit) bool { return len(edit.remainder) > 0 })
+		l.tidy.calm = 0 // so that a later pass rewrites them
+	} else {
+		defer l.store.engine.Release(reserved)
+	}
+	return l.changeFront(func(w *write, f *format.Front) error { return l.applyEdits(w, f, r, edits, last) })
 }
 
 func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int64, done bool, err error) {

@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -12,17 +13,19 @@ import (
 )
 
 const (
-	// slackBytes of garbage are not worth rewriting live data for.
-	slackBytes = 32 << 20
+	// slackUnits of garbage, in the engine's units, are not worth rewriting live data for.
+	slackUnits = 2
 	// garbageShare bounds garbage to this fraction of the live payloads, plus the slack.
 	garbageShare = 4
+	// shortGarbageShare is the fraction that is worth reclaiming at once while disk is short.
+	shortGarbageShare = 8
 	// calmPasses is how many passes garbage must stop growing for to count as settled.
 	calmPasses = 5
 	// smallKeysInterval is how often small keys are compacted if writing never pauses.
 	smallKeysInterval = 2 * time.Minute
-	// pieceBytes bounds the disk that compacting them needs. A compaction deletes
-	// nothing until it has written everything, and scheduled entries can be many GiB.
-	pieceBytes = 2 * format.SegmentBytes
+	// pieceUnits bounds what is compacted at once, since a compaction deletes nothing
+	// until it has written everything. On a volume of 1 GiB or more it is a segment.
+	pieceUnits = 4
 )
 
 // reclaimer gives disk back. Deleting a key frees nothing until its table is
@@ -35,6 +38,12 @@ type reclaimer struct {
 	previous map[uint64]format.Segment
 	calm     map[uint64]int
 
+	// unit is the engine's, and short is set for a pass if disk is short.
+	unit  int64
+	short bool
+	// restingPasses are skipped after a compaction had no room.
+	restingPasses int
+
 	deadBytes, deadCalm int64
 	smallKeysCompacted  time.Time
 }
@@ -46,23 +55,47 @@ func (r *reclaimer) reclaim(ctx context.Context) error {
 	if s.Health().Damage != nil {
 		return nil // leave the files as they are, for repair
 	}
+	r.unit, r.short = s.engine.UnitBytes(), s.engine.ShortOfRoom()
+	if err := s.engine.ShrinkLogs(r.short); err != nil {
+		return err
+	}
+	if r.restingPasses > 0 {
+		r.restingPasses--
+		return nil
+	}
 	s.writing.Lock()
 	segments, current := maps.Clone(s.segments), s.counters
 	s.writing.Unlock()
-	for _, number := range r.choose(segments, format.SegmentOf(current.NextAddress)) {
-		if err := s.reclaimSegment(ctx, number); err != nil {
+	err := r.reclaimSegments(ctx, r.choose(segments, format.SegmentOf(current.NextAddress)))
+	if err := r.restIfNoRoom(err); err != nil {
+		return err
+	}
+	return r.restIfNoRoom(r.compactSmallKeys(ctx, current.DeadBytes))
+}
+
+// restIfNoRoom passes on any other error. The emptiest segments come first, so
+// once one has no room there is little point in trying the rest.
+func (r *reclaimer) restIfNoRoom(err error) error {
+	if !errors.Is(err, ErrNoRoom) {
+		return err
+	}
+	r.restingPasses = calmPasses
+	return nil
+}
+
+func (r *reclaimer) reclaimSegments(ctx context.Context, numbers []uint64) error {
+	for _, number := range numbers {
+		if err := r.reclaimSegment(ctx, number); err != nil {
 			return err
 		}
 	}
-	if err := s.engine.ShrinkLogs(); err != nil {
-		return err
-	}
-	return r.compactSmallKeys(ctx, current.DeadBytes)
+	return nil
 }
 
 // choose picks the segments to reclaim: those that cost nothing to rewrite,
 // those that are mostly garbage and have stopped changing, and as many more as
-// the bound on garbage needs, the emptiest first.
+// the bound on garbage needs, the emptiest first. While disk is short it picks
+// all that have much garbage.
 func (r *reclaimer) choose(segments map[uint64]format.Segment, open uint64) (chosen []uint64) {
 	var total format.Segment
 	var candidates []uint64
@@ -87,7 +120,8 @@ func (r *reclaimer) choose(segments map[uint64]format.Segment, open uint64) (cho
 		each := segments[number]
 		free := each.Live == 0 && number != open
 		settled := each.Garbage >= each.Live && calm[number] >= calmPasses
-		if free || settled || total.Garbage > total.Live/garbageShare+slackBytes {
+		needed := r.short && each.Garbage >= each.Live/shortGarbageShare
+		if free || settled || needed || total.Garbage > total.Live/garbageShare+slackUnits*r.unit {
 			chosen = append(chosen, number)
 			total.Garbage -= each.Garbage
 		}
@@ -95,7 +129,8 @@ func (r *reclaimer) choose(segments map[uint64]format.Segment, open uint64) (cho
 	return chosen
 }
 
-func (s *Store) reclaimSegment(ctx context.Context, number uint64) error {
+func (r *reclaimer) reclaimSegment(ctx context.Context, number uint64) error {
+	s := r.store
 	var garbage []format.Extent
 	err := s.scan(format.KindGarbage.InSegment(number), func(key, value []byte) error {
 		payload, err := format.DecodeGarbage(key, value)
@@ -110,12 +145,22 @@ func (s *Store) reclaimSegment(ctx context.Context, number uint64) error {
 	s.reading.Lock()
 	garbage = slices.DeleteFunc(garbage, func(payload format.Extent) bool { return s.pins.holds(payload.Address) })
 	s.reading.Unlock()
-	if len(garbage) == 0 {
-		return nil
+	for len(garbage) > 0 {
+		end := garbage[0].Address + uint64(pieceUnits*r.unit)
+		count, _ := slices.BinarySearchFunc(garbage, end, func(payload format.Extent, end uint64) int { return cmp.Compare(payload.Address, end) })
+		if err := r.reclaimPayloads(ctx, garbage[:count]); err != nil {
+			return err
+		}
+		garbage = garbage[count:]
 	}
+	return nil
+}
+
+func (r *reclaimer) reclaimPayloads(ctx context.Context, garbage []format.Extent) error {
+	s := r.store
 	first, last := garbage[0].Address, garbage[len(garbage)-1].Address
 	keys := format.Between(format.KindPayload.Key(first), format.KindPayload.Key(last+1))
-	err = s.writeAndApply(func(w *write) error {
+	err := s.writeAndApply(func(w *write) error {
 		w.compact = []format.KeyRange{keys}
 		for _, payload := range garbage {
 			w.batch.Delete(w.keyOf(format.KindPayload, payload.Address))
@@ -148,22 +193,34 @@ func (r *reclaimer) compactSmallKeys(ctx context.Context, deadBytes int64) error
 		r.deadCalm = 0
 	}
 	r.deadBytes = deadBytes
-	if deadBytes < slackBytes || r.deadCalm < calmPasses && time.Since(r.smallKeysCompacted) < smallKeysInterval {
+	due := r.deadCalm >= calmPasses || time.Since(r.smallKeysCompacted) >= smallKeysInterval
+	slack, share := slackUnits*r.unit, int64(garbageShare)
+	if r.short {
+		due, slack, share = true, r.unit/shortGarbageShare, shortGarbageShare
+	}
+	if !due || deadBytes < slack {
 		return nil
 	}
 	s, keys := r.store, format.SmallKeys()
 	used, err := s.engine.TableBytes(keys)
-	if err != nil || deadBytes < used/garbageShare {
+	if err != nil || deadBytes < used/share {
 		return err
 	}
-	pieces, err := s.engine.CutAtTables(keys, pieceBytes)
+	pieces, err := s.engine.CutAtTables(keys, uint64(pieceUnits*r.unit))
 	if err != nil {
 		return err
 	}
+	var refused error
 	for _, piece := range pieces {
-		if err := s.engine.Compact(ctx, piece); err != nil {
+		err := s.engine.Compact(ctx, piece)
+		if errors.Is(err, ErrNoRoom) {
+			refused = err // a later piece may hold more that is dead
+		} else if err != nil {
 			return err
 		}
+	}
+	if refused != nil {
+		return refused
 	}
 	r.smallKeysCompacted = time.Now()
 	return s.writeAndApply(func(w *write) error {

@@ -69,7 +69,7 @@ func TestOpenBodyOutlivesItsLog(t *testing.T) {
 
 func TestReclaimerChoosesWhatPays(t *testing.T) {
 	const mebibyte = 1 << 20
-	var r reclaimer
+	r := reclaimer{unit: 16 * mebibyte}
 	segments := map[uint64]format.Segment{
 		0: {Garbage: 64 * mebibyte},
 		1: {Live: 60 * mebibyte, Garbage: 4 * mebibyte},
@@ -81,6 +81,8 @@ func TestReclaimerChoosesWhatPays(t *testing.T) {
 	}
 	delete(segments, 0)
 	equalSlices(t, "once calm", r.choose(segments, 3), []uint64{3, 2})
+	r = reclaimer{unit: 16 * mebibyte, short: true}
+	equalSlices(t, "while disk is short", r.choose(segments, 3), []uint64{3, 2})
 }
 
 func TestHugeCommitsLeaveNoHugeLogs(t *testing.T) {

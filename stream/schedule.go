@@ -59,6 +59,7 @@ func (s *scheduleState) added(key []byte) {
 // Unschedule removes an entry that Due returned.
 func (b *Batch) Unschedule(entry Scheduled) {
 	key, size := entry.key(), len(entry.Value)
+	b.unschedules = true
 	b.changes = append(b.changes, func(w *write) error {
 		w.remove(key, size)
 		w.counters.Scheduled--

@@ -83,11 +83,12 @@ func (e *Engine) Apply(b *Batch) error {
 	if b.err != nil {
 		return b.err
 	}
-	return e.db.Apply(b.batch, pebble.NoSync)
+	e.room.noteApplied(int64(b.Len()))
+	return withoutStack(e.db.Apply(b.batch, pebble.NoSync))
 }
 
 // Sync returns once the write-ahead log has all that was applied on disk.
-func (e *Engine) Sync() error { return e.db.LogData(nil, pebble.Sync) }
+func (e *Engine) Sync() error { return withoutStack(e.db.LogData(nil, pebble.Sync)) }
 
 // Flush returns once all that was applied is in tables, and on disk.
-func (e *Engine) Flush() error { return e.db.Flush() }
+func (e *Engine) Flush() error { return withoutStack(e.db.Flush()) }

@@ -17,53 +17,65 @@ type checkpointState struct {
 	made int
 }
 
-// Checkpoint is the database at one moment, as links to its files. Space that
-// the engine frees meanwhile comes back only after Remove. It stays usable when
-// the engine is closed, until the directory is next opened.
+// Checkpoint is the database at one moment. It takes no disk for its tables, which
+// stay where they are, but space that the engine frees meanwhile comes back only
+// after Remove. It stays usable when the engine is closed, until the directory is next opened.
 type Checkpoint struct {
-	// Folder holds the files that Names lists, in order.
-	Folder string
-	Names  []string
+	// Names lists its files, in order.
+	Names []string
 
 	engine *Engine
+	// folder holds all of them but the tables.
+	folder string
 }
 
-// Checkpoint puts all that is applied in tables, and links those into the scratch folder.
+// Checkpoint puts all that is applied in tables, and holds on to those.
 func (e *Engine) Checkpoint() (*Checkpoint, error) {
-	if err := e.db.Flush(); err != nil {
+	if err := e.Flush(); err != nil {
 		return nil, err
 	}
 	c := &Checkpoint{engine: e}
-	if err := c.link(); err != nil {
+	if err := c.take(); err != nil {
 		return nil, errors.Join(err, c.Remove())
 	}
 	return c, nil
 }
 
-func (c *Checkpoint) link() error {
-	e, files := c.engine, c.engine.options.FS
+func (c *Checkpoint) take() error {
+	e, files := c.engine, c.engine.directory.files
 	e.checkpoints.mu.Lock()
 	defer e.checkpoints.mu.Unlock()
 	e.checkpoints.made++
-	c.Folder = files.PathJoin(e.directory.scratchPath(), strconv.Itoa(e.checkpoints.made))
-	if err := e.db.Checkpoint(c.Folder); err != nil {
+	c.folder = files.PathJoin(e.directory.scratchPath(), strconv.Itoa(e.checkpoints.made))
+	// Each checkpoint has a copy of the manifest, and there can be many at once.
+	if !e.room.take(files.directory.manifestBytes(), compacting) {
+		return ErrNoRoom
+	}
+	if err := e.db.Checkpoint(c.folder); err != nil {
 		return e.Inspect(err)
 	}
-	names, err := files.List(c.Folder)
-	// The tables hold all that is promised, whereas a write-ahead log that was
-	// copied while it was written can look damaged.
-	c.Names = slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, ".log") })
+	var err error
+	c.Names, err = files.List(c.folder)
+	for _, path := range files.held.pathsOf(c.folder) {
+		c.Names = append(c.Names, files.PathBase(path))
+	}
 	slices.Sort(c.Names)
 	return err
 }
 
 // Path is where one of the checkpoint's files is.
-func (c *Checkpoint) Path(name string) string { return c.engine.options.FS.PathJoin(c.Folder, name) }
+func (c *Checkpoint) Path(name string) string {
+	folder := c.folder
+	if strings.HasSuffix(name, tableSuffix) {
+		folder = c.engine.PebblePath()
+	}
+	return c.engine.options.FS.PathJoin(folder, name)
+}
 
 // Validate tests every checksum of one of the files, if that is a table. Damage
 // where nobody reads would otherwise be found only when the copy is needed.
 func (c *Checkpoint) Validate(name string) error {
-	if !strings.HasSuffix(name, ".sst") {
+	if !strings.HasSuffix(name, tableSuffix) {
 		return nil
 	}
 	if err := withTable(c.engine.options.FS, c.Path(name), (*sstable.Reader).ValidateBlockChecksums); err != nil {
@@ -75,7 +87,7 @@ func (c *Checkpoint) Validate(name string) error {
 // Remove removes the checkpoint's files.
 func (c *Checkpoint) Remove() error {
 	e := c.engine
-	err := e.options.FS.RemoveAll(c.Folder)
+	err := errors.Join(e.directory.files.held.release(c.folder), e.options.FS.RemoveAll(c.folder))
 	e.checkpoints.mu.Lock()
 	defer e.checkpoints.mu.Unlock()
 	_ = e.options.FS.Remove(e.directory.scratchPath()) // it stays while another checkpoint uses it

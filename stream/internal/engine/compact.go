@@ -5,23 +5,35 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/runnel/runnel/stream/internal/format"
 )
 
-// KeptLogBytes is the most that write-ahead logs may take while they await reuse.
-const KeptLogBytes = (memtableLimit + 1) * maxReusedLogBytes
+// maxPausesAwaited is how many of Pebble's own compactions may fail for lack of
+// room while Compact waits. They go first, so one that never fits would hold it for ever.
+const maxPausesAwaited = 3
 
 // Compact rewrites a range without what has been deleted from it. It gives up at
-// any damage, since Pebble would wait for ever for compactions to resume.
+// any damage, since Pebble would wait for ever for compactions to resume. It
+// fails with ErrNoRoom if what is left of the range does not fit beside the whole.
 func (e *Engine) Compact(ctx context.Context, keys format.KeyRange) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	e.gate.awaited.Add(1)
+	defer e.gate.awaited.Add(-1)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var pauses atomic.Int64
+	stopCounting := e.gate.onPause.Add(func() {
+		if pauses.Add(1) > maxPausesAwaited {
+			cancel(ErrNoRoom)
+		}
+	})
+	defer stopCounting()
 	cancelIfDamaged := func() {
 		if e.Health().Damage != nil {
-			cancel()
+			cancel(nil)
 		}
 	}
 	stopWatching := e.WatchHealth(cancelIfDamaged)
@@ -32,7 +44,7 @@ func (e *Engine) Compact(ctx context.Context, keys format.KeyRange) error {
 	// The second pass finds that, and otherwise has nothing to rewrite.
 	for range 2 {
 		if err := e.Inspect(e.db.Compact(ctx, keys.Lower, keys.Upper, false)); err != nil {
-			return cmp.Or(e.Health().Damage, err)
+			return cmp.Or(e.Health().Damage, context.Cause(ctx), err)
 		}
 	}
 	return nil
@@ -59,13 +71,4 @@ func (e *Engine) CutAtTables(keys format.KeyRange, wanted uint64) (pieces []form
 		}
 	}
 	return append(pieces, keys), e.Inspect(err)
-}
-
-// ShrinkLogs replaces a write-ahead log that a huge commit has enlarged, if
-// those that await reuse take more than KeptLogBytes.
-func (e *Engine) ShrinkLogs() error {
-	if e.db.Metrics().WAL.ObsoletePhysicalSize <= KeptLogBytes {
-		return nil
-	}
-	return e.db.Flush() // which turns to the next of them
 }

@@ -39,9 +39,9 @@ type directory struct {
 	marker syncMarker
 }
 
-func newDirectory(options Options) *directory {
+func newDirectory(options Options, room *room) *directory {
 	d := &directory{fs: options.FS, path: options.Dir}
-	d.files = &guardedFS{FS: options.FS, directory: d, fatal: options.Fatal}
+	d.files = &guardedFS{FS: options.FS, directory: d, room: room, fatal: options.Fatal, held: heldTables{files: options.FS}}
 	return d
 }
 
@@ -177,4 +177,11 @@ func SyncFolder(files vfs.FS, path string) error {
 		return err
 	}
 	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// manifestBytes is the size of the manifest, as of its last fsync.
+func (d *directory) manifestBytes() int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.marker.latest.bytes
 }

@@ -7,6 +7,9 @@
 // write or fsync is fatal. It has no goroutine but Pebble's, and is safe for
 // concurrent use, but its owner must end all other calls before Close.
 //
+// An engine also reckons the room on its volume. Its compactions stop before they
+// fill that, and so do the owner's writes if it calls Reserve for each large one.
+//
 // Every reliance on what Pebble does not promise is in this package, and
 // reliance_test.go has a test for each that fails when Pebble changes it.
 package engine
@@ -72,7 +75,9 @@ type Engine struct {
 	options   Options
 	directory *directory
 	// db is nil only in an engine from Examine or Stage whose database is not open.
-	db *pebble.DB
+	db   *pebble.DB
+	gate *compactionGate
+	room *room
 
 	health      healthState
 	syncs       syncHistogram
@@ -81,7 +86,8 @@ type Engine struct {
 
 func newEngine(options Options) *Engine {
 	options = options.WithDefaults()
-	return &Engine{options: options, directory: newDirectory(options)}
+	room := newRoom(options)
+	return &Engine{options: options, directory: newDirectory(options, room), room: room}
 }
 
 // Open opens the directory, or creates it. It refuses, and changes nothing in,
@@ -115,6 +121,7 @@ func (e *Engine) openToWrite() error {
 		return err
 	}
 	e.directory.files.armed.Store(true)
+	e.gate.open()
 	return nil
 }
 
@@ -127,7 +134,7 @@ func (e *Engine) closeDatabase() error {
 		return nil
 	}
 	e.db = nil
-	return db.Close()
+	return withoutStack(db.Close())
 }
 
 // Options returns the engine's options, with their defaults.

@@ -58,7 +58,7 @@ func (e *Engine) UseScratchDatabase(in *Staging) (err error) {
 	if err := e.closeDatabase(); err != nil {
 		return err
 	}
-	options := &pebble.Options{FS: in.options.FS, DisableWAL: true, MemTableSize: memtableBytes, Logger: pebbleLogger{e}}
+	options := &pebble.Options{FS: in.options.FS, DisableWAL: true, MemTableSize: maxUnitBytes, Logger: pebbleLogger{e}}
 	// Pebble would retry a flush to a full disk for ever.
 	options.EventListener = &pebble.EventListener{BackgroundError: e.options.Fatal}
 	e.db, err = pebble.Open(in.directory.scratchPath(), options)

@@ -12,12 +12,6 @@ import (
 	"github.com/runnel/runnel/stream/internal/watch"
 )
 
-const (
-	defaultDiskFreeLimit = 1 << 30
-	// smallVolumeShare is the fraction of a small volume that is kept free.
-	smallVolumeShare = 10
-)
-
 // Health says whether the engine should be given more messages. It has the
 // fields of stream.Health, so that it converts to that.
 type Health struct {
@@ -31,8 +25,6 @@ type healthState struct {
 	mu       sync.Mutex // orders changes
 	current  atomic.Pointer[Health]
 	watchers watch.List
-
-	freeBytes, freeLimit atomic.Int64
 }
 
 // Health returns the engine's health. It is cheap enough to ask for each message.
@@ -71,7 +63,7 @@ func (e *Engine) Inspect(err error) error {
 	if errors.Is(err, format.ErrDamaged) {
 		e.reportDamage(err)
 	}
-	return err
+	return withoutStack(err)
 }
 
 // damageError is an error of Pebble's that shows damage, in one line.
@@ -85,6 +77,7 @@ func (e damageError) Error() string {
 func (e damageError) Unwrap() []error { return []error{format.ErrDamaged, e.cause} }
 
 func (e *Engine) reportDamage(damage error) {
+	e.directory.files.checkBlocks.Store(true)
 	first := e.changeHealth(func(h *Health) bool {
 		if h.Damage != nil {
 			return false
@@ -98,21 +91,6 @@ func (e *Engine) reportDamage(damage error) {
 	}
 }
 
-// MeasureDisk reads the volume's free space, and reports whether it is below the
-// limit. While the file system cannot tell, the last reading stands.
-func (e *Engine) MeasureDisk() (low bool) {
-	usage, err := e.options.FS.GetDiskUsage(e.options.Dir)
-	if err == nil {
-		limit := e.options.DiskFreeLimit
-		if limit == 0 {
-			limit = min(defaultDiskFreeLimit, int64(usage.TotalBytes/smallVolumeShare))
-		}
-		e.health.freeBytes.Store(int64(usage.AvailBytes))
-		e.health.freeLimit.Store(limit)
-	}
-	return e.health.freeBytes.Load() < e.health.freeLimit.Load()
-}
-
 // SetLowDisk sets Health.LowDisk, and logs a change. A single server passes on
 // what MeasureDisk says, and a cluster whether a majority has room.
 func (e *Engine) SetLowDisk(low bool) {
@@ -121,7 +99,7 @@ func (e *Engine) SetLowDisk(low bool) {
 		h.LowDisk = low
 		return was != low
 	})
-	free, limit := e.health.freeBytes.Load(), e.health.freeLimit.Load()
+	free, limit := e.room.free.Load(), e.room.leastFree()
 	if changed && low {
 		e.options.Logger.Warn("free disk space is low: publishing is blocked", "free_bytes", free, "limit_bytes", limit)
 	} else if changed {

@@ -38,8 +38,8 @@ func (e *Engine) CountSync(took time.Duration) {
 func (e *Engine) Metrics() Metrics {
 	metrics := Metrics{
 		BytesWritten:  e.directory.files.written.Load(),
-		DiskFreeBytes: e.health.freeBytes.Load(),
-		DiskFreeLimit: e.health.freeLimit.Load(),
+		DiskFreeBytes: e.room.free.Load(),
+		DiskFreeLimit: e.room.leastFree(),
 		SyncTime:      time.Duration(e.syncs.total.Load()),
 		SyncsWithin:   map[time.Duration]int64{},
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -12,10 +11,11 @@ import (
 )
 
 const (
-	// memtableBytes also sizes the write-ahead logs, which bound recovery time.
-	memtableBytes = 16 << 20
 	// memtableLimit is how many memtables may await flushing before writes stall.
 	memtableLimit = 4
+	// restingMemtables is how many Pebble keeps while flushing keeps up: the one in
+	// use, and one for reuse. It takes their memory out of its cache.
+	restingMemtables = 2
 	// levelZeroStallDepth is high because payloads need no compaction, and
 	// because acks must still be saved when damage has stopped compactions.
 	levelZeroStallDepth = 100
@@ -25,16 +25,16 @@ const (
 	// levelZeroDepth is how many flushes of small keys are compacted together.
 	// Each compaction rewrites all those in the base level, so that is kept small.
 	levelZeroDepth = 4
-	baseLevelBytes = 16 << 20
-	// wideningBytes is the size up to which Pebble may add neighbouring tables to
-	// a compaction. A full table of payloads is larger, and so is moved, not rewritten.
-	wideningBytes = memtableBytes / 2
 	// compactions may run at once. The number is fixed, since only the scheduler's
 	// periodic pass would notice it rise, and reclaiming would wait beside an idle slot.
 	compactions = 2
 	// tailCacheShare is the fraction of the cache that holds the logs' tails.
 	tailCacheShare = 4
 )
+
+// wideningBytes is the size up to which Pebble may add neighbouring tables to
+// a compaction. A full table of payloads is larger, and so is moved, not rewritten.
+func wideningBytes(unit int64) int64 { return unit / 2 }
 
 // access is a way to open the database.
 type access int
@@ -47,6 +47,11 @@ const (
 )
 
 func (e *Engine) openPebble(mode access) error {
+	e.room.fitToVolume()
+	unit := e.room.unit
+	e.gate = newCompactionGate(e)
+	// Before a server runs, damage is what it looks for.
+	e.directory.files.checkBlocks.Store(mode != readWrite)
 	options := &pebble.Options{
 		FS:   e.directory.files,
 		Lock: e.directory.lock,
@@ -56,13 +61,14 @@ func (e *Engine) openPebble(mode access) error {
 		DisableConsistencyCheck:     mode == readWhatIsLeft,
 		DisableWAL:                  e.options.NoWAL,
 		Logger:                      pebbleLogger{e},
-		CacheSize:                   e.options.CacheBytes - e.options.TailCacheBytes(),
-		MemTableSize:                memtableBytes,
+		CacheSize:                   e.options.CacheBytes - e.options.TailCacheBytes() + restingMemtables*unit,
+		MemTableSize:                uint64(unit), // which also sizes the write-ahead logs, and so bounds recovery time
+		MaxManifestFileSize:         unit,
 		MemTableStopWritesThreshold: memtableLimit,
 		L0StopWritesThreshold:       levelZeroStallDepth,
 		L0CompactionThreshold:       2 * levelZeroDepth, // Pebble halves it
 		L0CompactionFileThreshold:   levelZeroFiles,
-		LBaseMaxBytes:               baseLevelBytes,
+		LBaseMaxBytes:               unit,
 		FlushSplitBytes:             format.SegmentBytes,
 		CompactionConcurrencyRange:  func() (lower, upper int) { return compactions, compactions },
 		// The collector of statistics retries a damaged table without pause. They
@@ -73,31 +79,41 @@ func (e *Engine) openPebble(mode access) error {
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
 				e.reportDamage(damageError{fmt.Errorf("%s: %w", e.options.FS.PathBase(info.Path), info.Details)})
 			},
-			BackgroundError: func(err error) {
-				if !errors.Is(e.Inspect(err), format.ErrDamaged) {
-					e.options.Logger.Error("background work failed in Pebble", "error", err)
-				}
-			},
+			BackgroundError: e.handleBackgroundError,
+			FlushEnd:        e.room.noteFlushed,
 		},
 	}
 	for level := range options.TargetFileSizes {
-		options.TargetFileSizes[level] = format.SegmentBytes / 2
+		options.TargetFileSizes[level] = e.room.tableBytes()
 	}
 	// Readers use blocks in place; decompressing would cost more than all the rest of a replay.
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	options.Experimental.SpanPolicyFunc = splitTables
 	options.Experimental.ReadSamplingMultiplier = -1 // reading must not cause writing
-	gate := &compactionGate{CompactionScheduler: pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest(), engine: e}
-	options.Experimental.CompactionScheduler = gate
+	options.Experimental.CompactionScheduler = e.gate
 	db, err := pebble.Open(e.directory.pebblePath(), options)
+	if files := e.directory.files; files.opening.failed() {
+		if err == nil {
+			_ = db.Close() // the first failure is the one to tell
+		}
+		return files.opening.cleanUp(files.FS)
+	}
 	if err != nil {
 		return e.Inspect(err)
 	}
 	e.db = db
-	if mode == readWrite {
-		gate.open()
-	}
 	return nil
+}
+
+func (e *Engine) handleBackgroundError(err error) {
+	err = e.Inspect(err)
+	switch {
+	case errors.Is(err, ErrNoRoom):
+		e.gate.pause()
+		e.options.Logger.Debug("a compaction waits for free disk space")
+	case !errors.Is(err, format.ErrDamaged):
+		e.options.Logger.Error("background work failed in Pebble", "error", err)
+	}
 }
 
 // splitTables keeps the schedule, and each segment of payloads, in tables of its
@@ -111,52 +127,33 @@ func splitTables(start []byte) (policy pebble.SpanPolicy, end []byte, err error)
 	return policy, format.KindPayload.InSegment(format.SegmentOf(format.FirstNumber(start))).Upper, nil
 }
 
-// compactionGate is Pebble's own scheduler, shut while Pebble opens, which
-// would wait for a compaction, and once damage is found, since a compaction that
-// meets damage would be retried for ever. The scheduler's periodic pass is not
-// needed, as each compaction that ends starts the next.
-type compactionGate struct {
-	pebble.CompactionScheduler
-	engine *Engine
-	opened atomic.Bool
-}
-
-func (g *compactionGate) Register(goroutines int, db pebble.DBForCompaction) {
-	g.CompactionScheduler.Register(goroutines, gatedDB{db, g})
-}
-
-// open starts whatever was refused meanwhile. Pebble does not ask twice, and
-// the scheduler looks at those who wait only when a compaction ends.
-func (g *compactionGate) open() {
-	g.opened.Store(true)
-	granted, compaction := g.TrySchedule()
-	if granted {
-		compaction.Done()
-	}
-}
-
-type gatedDB struct {
-	pebble.DBForCompaction
-	gate *compactionGate
-}
-
-func (d gatedDB) GetAllowedWithoutPermission() int {
-	if !d.gate.opened.Load() || d.gate.engine.Health().Damage != nil {
-		return 0
-	}
-	return d.DBForCompaction.GetAllowedWithoutPermission()
-}
-
 type pebbleLogger struct{ engine *Engine }
 
-func (l pebbleLogger) Infof(format string, arguments ...any) {
-	l.engine.options.Logger.Debug(fmt.Sprintf(format, arguments...))
+func (l pebbleLogger) Infof(layout string, arguments ...any) {
+	l.engine.options.Logger.Debug(fmt.Sprintf(layout, withoutStacks(arguments)...))
 }
 
-func (l pebbleLogger) Errorf(format string, arguments ...any) {
-	l.engine.options.Logger.Error(fmt.Sprintf(format, arguments...))
+func (l pebbleLogger) Errorf(layout string, arguments ...any) {
+	l.engine.options.Logger.Error(fmt.Sprintf(layout, withoutStacks(arguments)...))
 }
 
-func (l pebbleLogger) Fatalf(format string, arguments ...any) {
-	l.engine.options.Fatal(fmt.Errorf(format, arguments...))
+func (l pebbleLogger) Fatalf(layout string, arguments ...any) {
+	l.engine.options.Fatal(fmt.Errorf(layout, withoutStacks(arguments)...))
+}
+
+func withoutStacks(arguments []any) []any {
+	for index, argument := range arguments {
+		if err, ok := argument.(error); ok {
+			arguments[index] = withoutStack(err)
+		}
+	}
+	return arguments
+}
+
+// withoutStack wraps an error of Pebble's, which would print a stack trace when logged.
+func withoutStack(err error) error {
+	if _, verbose := err.(fmt.Formatter); verbose { //nolint:errorlint // only the outermost error is asked to format itself
+		return fmt.Errorf("%w", err)
+	}
+	return err
 }

@@ -53,7 +53,7 @@ func TestNoCompactionStartsAfterDamage(t *testing.T) {
 func TestCompactionsLeavePayloadsAlone(t *testing.T) {
 	e := open(t, Options{FS: vfs.NewMem()})
 	for range 3 * levelZeroDepth {
-		applyCommit(t, e, wideningBytes/2/(64<<10))
+		applyCommit(t, e, int(wideningBytes(e.UnitBytes())/2/(64<<10)))
 		check(t, e.Flush())
 	}
 	check(t, e.Compact(t.Context(), format.SmallKeys()))
@@ -61,7 +61,7 @@ func TestCompactionsLeavePayloadsAlone(t *testing.T) {
 	for _, level := range e.db.Metrics().Levels {
 		rewritten += level.TableBytesCompacted
 	}
-	if rewritten > wideningBytes {
+	if int64(rewritten) > wideningBytes(e.UnitBytes()) {
 		t.Errorf("compactions wrote %d bytes", rewritten)
 	}
 }

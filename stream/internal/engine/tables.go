@@ -31,7 +31,7 @@ func (e *Engine) Tables() (tables []Table, err error) {
 		for _, level := range e.db.DebugCurrentVersion().Levels {
 			for table := range level.All() {
 				keys := format.Between(table.Smallest().UserKey, format.Successor(table.Largest().UserKey))
-				tables = append(tables, Table{table.TableBacking.DiskFileNum.String() + ".sst", int64(table.Size), keys})
+				tables = append(tables, Table{table.TableBacking.DiskFileNum.String() + tableSuffix, int64(table.Size), keys})
 			}
 		}
 		return sortTables(tables), nil
@@ -39,7 +39,7 @@ func (e *Engine) Tables() (tables []Table, err error) {
 	d := e.directory
 	names, err := d.fs.List(d.pebblePath())
 	for _, name := range names {
-		if info, err := d.fs.Stat(d.fs.PathJoin(d.pebblePath(), name)); err == nil && strings.HasSuffix(name, ".sst") {
+		if info, err := d.fs.Stat(d.fs.PathJoin(d.pebblePath(), name)); err == nil && strings.HasSuffix(name, tableSuffix) {
 			tables = append(tables, Table{name, info.Size(), format.AllKeys()})
 		}
 	}
@@ -63,7 +63,7 @@ func withTable(files vfs.FS, path string, use func(*sstable.Reader) error) error
 	if err != nil {
 		return err
 	}
-	readable, err := sstable.NewSimpleReadable(file)
+	readable, err := sstable.NewSimpleReadable(checkedTable{File: file})
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
@@ -81,8 +81,8 @@ func withTable(files vfs.FS, path string, use func(*sstable.Reader) error) error
 // step over a damaged block and does not show its index, but it does say how
 // many bytes lie between two keys. So this bisects, taking keys for numbers.
 func NextBlock(table *sstable.Reader, keys format.KeyRange) ([]byte, error) {
-	// longestFixedKey is a run's. Names may be longer, and then the start is too.
-	const longestFixedKey = 25
+	// longestFixedKey is a delay's. Names may be longer, and then the start is too.
+	const longestFixedKey = 33
 	width := max(longestFixedKey, len(keys.Lower)) + 8
 	number := func(key []byte) *big.Int {
 		padded := make([]byte, width)
