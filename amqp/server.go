@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/browser"
 	"github.com/runnel/runnel/amqp/internal/connection"
 	"github.com/runnel/runnel/amqp/internal/manage"
 	"github.com/runnel/runnel/amqp/internal/memory"
@@ -49,9 +50,24 @@ type Options struct {
 	DefaultUser, DefaultPassword string
 	// StreamMetrics adds metrics that are labelled by stream, queue and group.
 	StreamMetrics bool
+	// Tokens, if it is set, makes a signed token a password on every protocol.
+	Tokens *Tokens
+	// CertificateLogin lets a client with a verified certificate log in, by SASL
+	// EXTERNAL, as the user that its subject or else its common name names.
+	CertificateLogin bool
+	// AllowedOrigins are the sites, such as https://chat.example, whose pages may
+	// open WebSockets, and call the routes that are open to tokens.
+	AllowedOrigins []string
 	// Node names the cluster's node that the server runs on, and is set by package cluster.
 	// Clients are told it, and so know that another node may take over.
 	Node string
+}
+
+// Validate returns the error with which NewServer would refuse the options, before any store is opened.
+func (o Options) Validate() error {
+	_, badLimit := o.withDefaults()
+	_, badOrigin := browser.ParseOrigins(o.AllowedOrigins)
+	return cmp.Or(badLimit, badOrigin)
 }
 
 func (o Options) withDefaults() (Options, error) {
@@ -90,11 +106,18 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	origins, err := browser.ParseOrigins(options.AllowedOrigins)
+	if err != nil {
+		return nil, err
+	}
 	s := &Server{
 		memory:  memory.NewBudget(memory.Limits{TotalBytes: options.MemoryLimit, MessageBytes: options.MaxMessageBytes}),
 		clients: newClients(options.MaxConnections, options.Logger),
 	}
-	s.broker, err = broker.Open(store, broker.Options{Logger: options.Logger, DefaultUser: options.DefaultUser, DefaultPassword: options.DefaultPassword})
+	s.broker, err = broker.Open(store, broker.Options{
+		Logger: options.Logger, DefaultUser: options.DefaultUser, DefaultPassword: options.DefaultPassword,
+		Tokens: options.Tokens.orNil(), CertificateLogin: options.CertificateLogin,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +129,7 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 		return manage.New(manage.Options{
 			Broker: s.broker, Logger: options.Logger, Version: options.Version, StreamMetrics: options.StreamMetrics,
 			MaxMessageBytes: options.MaxMessageBytes, BufferedBytes: func() int64 { return s.memory.Use().Buffers },
-			Listeners: s.listeners, HasRoom: s.clients.hasRoom,
+			Listeners: s.listeners, HasRoom: s.clients.hasRoom, Origins: origins,
 		})
 	})
 	return s, nil

@@ -11,7 +11,7 @@ import (
 
 // mayBeEmpty are the flags for which no text is a choice: an address that is
 // off, a pattern that allows nothing, no description.
-var mayBeEmpty = []string{"amqp-addr", "http-addr", "amqps-addr", "https-addr", "configure", "write", "read", "description"}
+var mayBeEmpty = []string{"amqp-addr", "http-addr", "amqps-addr", "https-addr", "ws-addr", "wss-addr", "configure", "write", "read", "description"}
 
 // refuseEmptyFlags keeps a script's unset variable from meaning the default,
 // matching everything or turning a check off.

@@ -22,7 +22,7 @@ func serveCommand() *cli.Command {
 		Usage: "run the server",
 		Description: "A new data directory gets the user guest, who can log in from loopback only, or else\n" +
 			"the administrator named by RUNNEL_DEFAULT_USER and RUNNEL_DEFAULT_PASS.\n" +
-			"SIGTERM and SIGINT stop the server cleanly. SIGHUP reloads the TLS files.",
+			"SIGTERM and SIGINT stop the server cleanly. SIGHUP reloads the TLS files and the keys of tokens.",
 		Flags:  serveFlags(),
 		Action: serve,
 	}
@@ -66,6 +66,9 @@ func serve(c *cli.Context) (err error) {
 		return err
 	}
 	defer endpoints.close()
+	if err := endpoints.acceptWebSockets(serverOptions); err != nil {
+		return err
+	}
 
 	store, err := stream.Open(storeOptions)
 	if err != nil {
@@ -106,7 +109,7 @@ func serve(c *cli.Context) (err error) {
 	for {
 		select {
 		case <-hangups:
-			certificates.reload(logger)
+			reloadFiles(c, certificates, serverOptions)
 		case err := <-failures:
 			return err
 		case <-c.Done():

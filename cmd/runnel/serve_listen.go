@@ -18,6 +18,7 @@ type endpoint struct {
 	// protocol is RabbitMQ's name for the scheme.
 	protocol    string
 	web, secure bool
+	webSocket   bool
 	listener    net.Listener
 }
 
@@ -28,6 +29,8 @@ func listen(c *cli.Context, certificates *certificates, sockets *socketCounter) 
 	for _, endpoint := range (endpoints{
 		{scheme: "amqp", protocol: "amqp"},
 		{scheme: "amqps", protocol: "amqp/ssl", secure: true},
+		{scheme: "ws", protocol: "http/web-amqp", webSocket: true},
+		{scheme: "wss", protocol: "https/web-amqp", webSocket: true, secure: true},
 		{scheme: "http", protocol: "http", web: true},
 		{scheme: "https", protocol: "https", web: true, secure: true},
 	}) {
@@ -51,6 +54,21 @@ func listen(c *cli.Context, certificates *certificates, sockets *socketCounter) 
 		return nil, errors.New("every address is empty, so there is nothing to serve")
 	}
 	return bound, nil
+}
+
+// acceptWebSockets makes the listeners of WebSockets yield plain connections.
+func (e endpoints) acceptWebSockets(options amqp.Options) error {
+	for index := range e {
+		if !e[index].webSocket {
+			continue
+		}
+		listener, err := amqp.NewWebSocketListener(e[index].listener, options)
+		if err != nil {
+			return err
+		}
+		e[index].listener = listener
+	}
+	return nil
 }
 
 // announce lists the endpoints in the server's HTTP API.

@@ -29,9 +29,17 @@ func serveFlags() []cli.Flag {
 		text("http-addr", "127.0.0.1:15672", "the `ADDRESS` for the API, the page and metrics; empty turns it off"),
 		text("amqps-addr", "", "the `ADDRESS` for AMQP over TLS, usually :5671"),
 		text("https-addr", "", "the `ADDRESS` for HTTP over TLS, usually :15671"),
+		text("ws-addr", "", "the `ADDRESS` for AMQP in WebSockets, usually :15670"),
+		text("wss-addr", "", "the `ADDRESS` for AMQP in WebSockets over TLS"),
 		text("tls-cert", "", "the certificate chain, a PEM `FILE`; read again on SIGHUP"),
 		text("tls-key", "", "its private key, a PEM `FILE`"),
 		text("tls-client-ca", "", "require client certificates signed by an authority in this PEM `FILE`"),
+		&cli.BoolFlag{Name: "tls-login", EnvVars: variable("tls-login"), Usage: "let a client log in as the user that its certificate names (SASL EXTERNAL)"},
+		&cli.StringSliceFlag{Name: "allow-origin", EnvVars: variable("allow-origin"), Usage: "let pages of `ORIGIN`, such as https://chat.example, connect; may be repeated"},
+		text("jwt-audience", "", "accept signed tokens for the audience `NAME` as passwords"),
+		text("jwt-key", "", "the public keys that may sign tokens, a PEM or JWKS `FILE`; read again on SIGHUP"),
+		text("jwks-url", "", "fetch those keys from `URL`"),
+		text("jwt-issuer", "", "accept only tokens whose issuer is `NAME`"),
 		size("max-message-size", amqp.DefaultMaxMessageBytes, "the `SIZE` of the largest body"),
 		size("memory-limit", amqp.DefaultMemoryLimit, "the `SIZE` of all buffers together; past it, publishers wait"),
 		size("cache-size", defaultCacheBytes, "the `SIZE` of the memory for recently written and read data"),
@@ -56,12 +64,14 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 		store.DiskFreeLimit = max(store.DiskFreeLimit, 1) // to the store, 0 means the default
 	}
 	server := amqp.Options{
-		Logger:          logger,
-		Version:         version(),
-		MaxMessageBytes: sizeOf(c, "max-message-size"),
-		MemoryLimit:     sizeOf(c, "memory-limit"),
-		MaxConnections:  int(countOf(c, "max-connections")),
-		StreamMetrics:   c.Bool("stream-metrics"),
+		Logger:           logger,
+		Version:          version(),
+		MaxMessageBytes:  sizeOf(c, "max-message-size"),
+		MemoryLimit:      sizeOf(c, "memory-limit"),
+		MaxConnections:   int(countOf(c, "max-connections")),
+		StreamMetrics:    c.Bool("stream-metrics"),
+		CertificateLogin: c.Bool("tls-login"),
+		AllowedOrigins:   c.StringSlice("allow-origin"),
 		// These have no flags, which any user could read in the process list.
 		DefaultUser:     os.Getenv("RUNNEL_DEFAULT_USER"),
 		DefaultPassword: os.Getenv("RUNNEL_DEFAULT_PASS"),
@@ -76,8 +86,15 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 		return store, server, fmt.Errorf("--max-message-size must be at most %s", byteSize(amqp.LargestMaxMessageBytes))
 	case (server.DefaultUser == "") != (server.DefaultPassword == ""):
 		return store, server, errors.New("set both RUNNEL_DEFAULT_USER and RUNNEL_DEFAULT_PASS, or neither")
+	case server.CertificateLogin && c.String("tls-client-ca") == "":
+		return store, server, errors.New("--tls-login needs --tls-client-ca, the authority that vouches for the names in certificates")
 	}
-	return store, server, nil
+	if err := server.Validate(); err != nil {
+		return store, server, err
+	}
+	var err error
+	server.Tokens, err = loadTokens(c, logger)
+	return store, server, err
 }
 
 func newLogger(out io.Writer, levelName, format string) (*slog.Logger, error) {

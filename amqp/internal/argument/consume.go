@@ -45,6 +45,10 @@ type Reading struct {
 	Amends bool
 	// Timeout is how long this member of the group may hold a message, or 0 for any time.
 	Timeout time.Duration
+	// Cursor is nil unless the server is to remember the consumer's place.
+	Cursor *Cursor
+	// EndMarker asks for an empty delivery at the end, in place of a cancel.
+	EndMarker bool
 }
 
 // ParseReading reads the arguments of a consume from a stream.
@@ -57,6 +61,7 @@ func ParseReading(arguments wire.Table, now time.Time) (Reading, error) {
 		milliseconds := r.integer("x-"+timeoutKey, 1, math.MaxInt64)
 		reading.Timeout = time.Duration(min(max(0, milliseconds), maxLifetime)) * time.Millisecond
 	}
+	reading.Cursor, reading.EndMarker = readCursor(r), readEndMarker(r)
 	reading.Timestamps, reading.Priority = r.boolean("x-stream-timestamps"), r.signed(priorityArgument)
 	reading.Last = max(0, r.integer(lastArgument, 1, math.MaxInt64))
 	reading.Limit = max(0, r.integer(limitArgument, 1, math.MaxInt64))
@@ -72,7 +77,7 @@ func ParseReading(arguments wire.Table, now time.Time) (Reading, error) {
 			r.refuse(untilArgument, "use now, an offset, a timestamp or an RFC 3339 time")
 		}
 	}
-	r.refuseUnread("x-stream-", "no such argument; after x-stream- use offset, filter, filter-tags, filter-sql, last, until, limit or group")
+	r.refuseUnread("x-stream-", "no such argument; after x-stream- use offset, filter, filter-tags, filter-sql, last, until, limit, end, cursor or group")
 	return reading, r.err
 }
 

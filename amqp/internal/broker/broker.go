@@ -44,6 +44,9 @@ type Options struct {
 	// store. By default that is guest, with the password guest. A
 	// DefaultUser that is named is also made in a store that has no user left.
 	DefaultUser, DefaultPassword string
+	// Tokens and CertificateLogin allow those kinds of login, besides passwords.
+	Tokens           *auth.Tokens
+	CertificateLogin bool
 }
 
 // Counters count messages since the broker was opened.
@@ -98,7 +101,9 @@ func Open(store *stream.Store, options Options) (*Broker, error) {
 		store: store, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), opened: time.Now(), scans: semaphore.NewWeighted(int64(MaxScans())),
 		vhosts: map[string]*VHost{}, users: map[string]*auth.User{}, sessions: map[*Session]struct{}{},
 	}
-	b.Auth = auth.New(auth.Options{FindUser: b.userOrNil, Logger: b.logger, MaxHashes: max(1, Cores()/2)})
+	b.Auth = auth.New(auth.Options{
+		FindUser: b.userOrNil, Logger: b.logger, MaxHashes: max(1, Cores()/2), Tokens: options.Tokens, Certificates: options.CertificateLogin,
+	})
 	b.running, b.stop = context.WithCancel(context.Background())
 	wasSetUp, err := b.load()
 	if err == nil && len(b.users) == 0 && (!wasSetUp || options.DefaultUser != "") {

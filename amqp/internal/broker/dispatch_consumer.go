@@ -56,6 +56,8 @@ type Delivery struct {
 	// Headers replace any published ones of the same names.
 	Headers wire.Headers
 	Receipt Receipt
+	// EndMarker is set for the empty delivery that tells the client that the consumer has finished.
+	EndMarker bool
 }
 
 // Receipt identifies a delivery to its consumer.
@@ -68,8 +70,8 @@ type Receipt struct {
 
 // Plus returns the receipt that comes count places later.
 func (r Receipt) Plus(count int64) Receipt {
-	if r.lane != nil { // plain consumers only count
-		r.offset += count
+	r.offset += count
+	if r.lane != nil { // Plain consumers have no serials.
 		r.serial += count
 	}
 	return r
@@ -146,6 +148,9 @@ func (o *ConsumerOptions) memberLimit() int64 {
 // Consume starts a consumer.
 func (s *Session) Consume(options *ConsumerOptions) (Consumer, error) {
 	options.Session = s
+	if err := s.MayConsume(options); err != nil {
+		return nil, err
+	}
 	q, err := s.queue(auth.Read, options.Queue)
 	if err != nil {
 		return nil, err
@@ -174,7 +179,19 @@ func (q *Queue) consumeStream(options *ConsumerOptions) (Consumer, error) {
 	if reading.Group != nil {
 		return q.joinGroup(options, reading)
 	}
-	return q.consumeByCursor(options, reading)
+	var consumer Consumer
+	if reading.Cursor != nil {
+		consumer, err = q.resume(options, reading)
+	} else {
+		consumer, err = q.consumeByCursor(options, reading)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if reading.EndMarker {
+		consumer = markingConsumer{consumer, q}
+	}
+	return consumer, nil
 }
 
 // addConsumer lists a consumer, if the queue still exists and join, called under its lock, succeeds.

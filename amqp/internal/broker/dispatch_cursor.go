@@ -27,6 +27,8 @@ type cursorConsumer struct {
 	credit     int64
 	// starved is set while a message is known to wait for credit, so more are no news.
 	starved atomic.Bool
+	// delivered numbers the receipts, so that they follow one another whatever a filter skips.
+	delivered int64
 	// remaining counts down to x-stream-limit.
 	remaining int64
 	// until is the time that bounds it, if any, and alarm wakes it then.
@@ -36,7 +38,7 @@ type cursorConsumer struct {
 	delivery Delivery
 }
 
-func (q *Queue) consumeByCursor(options *ConsumerOptions, reading argument.Reading) (Consumer, error) {
+func (q *Queue) consumeByCursor(options *ConsumerOptions, reading argument.Reading) (*cursorConsumer, error) {
 	c := &cursorConsumer{
 		queue: q, options: options, timestamps: reading.Timestamps,
 		credit: options.Prefetch, remaining: cmp.Or(reading.Limit, math.MaxInt64),
@@ -111,9 +113,11 @@ func (c *cursorConsumer) Deliver(send func(*Delivery) bool) (stream.Progress, er
 			return false
 		}
 		d.Message, d.Headers = m, appendStreamHeaders(d.Headers[:0], m, c.timestamps)
+		d.Receipt = Receipt{offset: c.delivered}
 		if !send(d) {
 			return false
 		}
+		c.delivered++
 		c.credit--
 		c.remaining--
 		return true

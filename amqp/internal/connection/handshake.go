@@ -25,7 +25,10 @@ const (
 type terms struct {
 	connectedAt time.Time
 	// tls is nil if the client uses none.
-	tls              *tls.ConnectionState
+	tls *tls.ConnectionState
+	// origin is the site whose page has opened the WebSocket, if a page has.
+	origin           string
+	webSocket        bool
 	clientProperties wire.Headers
 	mechanism        string
 	channelMax       uint16
@@ -81,6 +84,7 @@ func (c *Connection) handshake() error {
 		return brokenError{err}
 	}
 	c.terms.tls = c.socket.TLS()
+	c.terms.origin, c.terms.webSocket = c.socket.Origin()
 	shown, err := c.start()
 	if err == nil {
 		err = c.tune()

@@ -12,10 +12,18 @@ import (
 // mechanisms are the SASL mechanisms that credentials reads, best first.
 const mechanisms = "PLAIN AMQPLAIN ANONYMOUS"
 
+// offeredMechanisms adds EXTERNAL for a client whose certificate can be its login.
+func (c *Connection) offeredMechanisms() string {
+	if c.broker.Auth.AcceptsCertificate(c.terms.tls) {
+		return mechanisms + " EXTERNAL"
+	}
+	return mechanisms
+}
+
 // start learns what the client can do and who it is, and returns credentials that are good.
 func (c *Connection) start() (auth.Credentials, error) {
 	started, err := exchangeMethods[*wire.ConnectionStartOk](c, &wire.ConnectionStart{
-		VersionMinor: 9, ServerProperties: c.serverProperties(), Mechanisms: mechanisms, Locales: "en_US",
+		VersionMinor: 9, ServerProperties: c.serverProperties(), Mechanisms: c.offeredMechanisms(), Locales: "en_US",
 	})
 	if err != nil {
 		return auth.Credentials{}, err
@@ -26,8 +34,10 @@ func (c *Connection) start() (auth.Credentials, error) {
 	c.terms.hearsBlocked, _ = capabilities["connection.blocked"].(bool)
 	product, _ := argument.Text(started.ClientProperties["product"])
 	c.terms.adjustsPrefetch = product == "py-amqp"
-	shown := auth.Credentials{Remote: c.socket.RemoteAddr().String()}
-	shown.Name, shown.Password, err = credentials(started.Mechanism, started.Response)
+	shown := auth.Credentials{Remote: c.socket.RemoteAddr().String(), Origin: c.terms.origin, TLS: c.terms.tls, ByCertificate: started.Mechanism == "EXTERNAL"}
+	if !shown.ByCertificate {
+		shown.Name, shown.Password, err = credentials(started.Mechanism, started.Response)
+	}
 	if err == nil {
 		_, err = c.logIn(shown)
 	}

@@ -7,6 +7,10 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
+// maxWebSocketPropertiesBytes keeps a page from publishing a message that would
+// stop every browser that reads it, since their library's frames hold 8 KiB.
+const maxWebSocketPropertiesBytes = 4 << 10
+
 // freeEnvelopeBytes is what a channel may hold of a message outside the memory budget.
 const freeEnvelopeBytes = 1 << 10
 
@@ -51,6 +55,8 @@ func (ch *channel) handleContentHeader(payload []byte) error {
 		return err
 	case size > uint64(limit):
 		return preconditionFailed.errorf("message size %d is larger than configured max size %d (--max-message-size)", size, limit)
+	case len(properties) > maxWebSocketPropertiesBytes && c.terms.webSocket:
+		return preconditionFailed.errorf("message properties take %d bytes: over a WebSocket, keep them, headers included, within %d", len(properties), maxWebSocketPropertiesBytes)
 	case len(properties) > broker.MaxPropertiesBytes:
 		return preconditionFailed.errorf("message properties take %d bytes: keep them, headers included, within %d", len(properties), broker.MaxPropertiesBytes)
 	}

@@ -95,8 +95,8 @@ func (c *Connection) handleConnectionFrame(frame wire.Frame) error {
 		return err
 	case *wire.ConnectionClose:
 		return errClosedByClient
-	case *wire.ConnectionUpdateSecret: // passwords do not expire, so there is nothing to renew
-		return c.answer(0, &wire.ConnectionUpdateSecretOk{})
+	case *wire.ConnectionUpdateSecret:
+		return c.updateSecret(method)
 	default:
 		if method.ID().IsConnection() {
 			return &exception{commandInvalid, "unexpected " + method.ID().String() + " on an open connection", method.ID()}

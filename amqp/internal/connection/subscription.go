@@ -20,6 +20,8 @@ type subscription struct {
 	consumer broker.Consumer
 	// active is set from consume-ok until the cancel.
 	active bool
+	// marked is set once a marker has told the client of the end, in place of basic.cancel.
+	marked bool
 	// bytes is its part of the account's State, which lasts while it is active or has blocks of unacked deliveries.
 	bytes, blocks int64
 	// scheduled is set while the writer has it in a list.
@@ -81,7 +83,7 @@ func (s *subscription) serve() (full bool) {
 	case progress == stream.Finished:
 		c.consumers.unlockFor(s.cancel)
 		// A client that asked for an end expects to hear of it, whatever it announced.
-		if c.terms.hearsCancel || s.bounded() {
+		if !s.marked && (c.terms.hearsCancel || s.bounded()) {
 			c.writer.gathered.append(s.channel.number, &wire.BasicCancel{ConsumerTag: s.options.Tag, NoWait: true})
 		}
 	}
@@ -163,6 +165,7 @@ func (s *subscription) appendContent(out *output, start int, d *broker.Delivery)
 	}
 	out.bytes = wire.AppendBody(out.bytes, ch.number, d.Body, c.terms.frameMax)
 	ch.deliveryTag++
+	s.marked = d.EndMarker
 	if !s.options.NoAck {
 		ch.unacked.add(ch.deliveryTag, s, d.Receipt)
 	}

@@ -17,6 +17,8 @@ type audience struct {
 	public bool
 	// tags are those of which a user needs one.
 	tags []string
+	// tokens admits every token, whatever its tags, and from the pages of allowed origins too.
+	tokens bool
 	// refusal is how RabbitMQ turns others away.
 	refusal string
 }
@@ -24,12 +26,15 @@ type audience struct {
 var (
 	anyone         = audience{public: true}
 	managers       = audience{tags: []string{auth.Management, auth.PolicyMaker, auth.Monitoring, auth.Administrator}, refusal: "Not management user"}
+	readers        = audience{tags: managers.tags, tokens: true, refusal: managers.refusal}
 	policyMakers   = audience{tags: []string{auth.PolicyMaker, auth.Administrator}, refusal: "User not authorised to access object"}
 	monitors       = audience{tags: []string{auth.Monitoring, auth.Administrator}, refusal: "Not monitor user"}
 	administrators = audience{tags: []string{auth.Administrator}, refusal: "Not administrator user"}
 )
 
-func (a audience) includes(user *auth.User) bool { return user.HasTag(a.tags...) }
+func (a audience) includes(user *auth.User) bool {
+	return user.HasTag(a.tags...) || a.tokens && user.Token != nil
+}
 
 func (a audience) admit(user *auth.User) error {
 	if a.includes(user) {
@@ -38,21 +43,27 @@ func (a audience) admit(user *auth.User) error {
 	return refusal.Forbidden.Errorf("%s: '%s' needs the tag %s", a.refusal, user.Name, strings.Join(a.tags, " or "))
 }
 
-var crossOrigin http.CrossOriginProtection
-
-// login sets r.user.
-func (r *request) login() (err error) {
-	// A browser attaches a remembered login to another site's requests. That must
-	// not start even a GET, which may be a backup or a long scan.
-	if crossOrigin.Check(&http.Request{Method: http.MethodPost, Header: r.Header, Host: r.Host, URL: r.URL}) != nil {
-		return &problem{status: http.StatusForbidden, Code: "forbidden", Reason: "requests from other sites are refused"}
+// login sets r.user. The route is the zero one if there is none.
+func (r *request) login(route endpoint) (err error) {
+	shown, given := r.credentials()
+	bearer, fromPage := shown.Bearer, r.fromOtherSite()
+	if fromPage {
+		if err := r.admitPage(route); err != nil {
+			return err
+		}
+		shown.Bearer = true
 	}
-	name, password, given := r.BasicAuth()
-	if !given {
+	if given {
+		r.user, err = r.Broker.Auth.Login(r.Context(), shown)
+	}
+	switch {
+	case fromPage && !bearer && (!given || err != nil):
+		return errOtherSite
+	case !given:
 		return loginRefused("log in with basic authentication")
-	}
-	r.user, err = r.Broker.Auth.Login(r.Context(), auth.Credentials{Name: name, Password: password, Remote: r.RemoteAddr})
-	if err != nil {
+	case err != nil && bearer: // A challenge for a password would make a browser ask its user for one.
+		return &problem{status: http.StatusUnauthorized, Code: "not_authorized", Reason: err.Error(), header: [2]string{"WWW-Authenticate", `Bearer error="invalid_token"`}}
+	case err != nil:
 		return loginRefused(err.Error())
 	}
 	// Any site can point its own name at 127.0.0.1, and knows guest's password.
@@ -61,6 +72,16 @@ func (r *request) login() (err error) {
 		return loginRefused("login refused: guest may log in only at localhost or an IP address")
 	}
 	return nil
+}
+
+func (r *request) credentials() (shown auth.Credentials, given bool) {
+	shown.Remote = r.RemoteAddr
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		shown.Password, shown.Bearer = strings.TrimSpace(token), true
+		return shown, true
+	}
+	shown.Name, shown.Password, given = r.BasicAuth()
+	return shown, given
 }
 
 func loginRefused(reason string) error {
@@ -83,9 +104,11 @@ func (r *request) sees(v *broker.VHost) bool {
 
 // vhost returns the vhost in the path, if the user sees it.
 func (r *request) vhost() (*broker.VHost, error) {
-	v, err := r.Broker.VHost(r.path["vhost"])
-	if err == nil && !r.sees(v) {
-		return nil, refusal.Forbidden.Errorf("access to vhost '%s' refused for user '%s'", v.Name(), r.user.Name)
+	name := r.path["vhost"]
+	v, err := r.Broker.VHost(name)
+	// A token without a tag does not even learn which vhosts exist.
+	if err == nil && !r.sees(v) || !managers.includes(r.user) && !r.user.MayOpen(name) {
+		return nil, refusal.Forbidden.Errorf("access to vhost '%s' refused for user '%s'", name, r.user.Name)
 	}
 	return v, err
 }
@@ -117,5 +140,9 @@ func (r *request) session() (*broker.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.Broker.Open(r.user, v.Name(), nil)
+	session, err := r.Broker.Open(r.user, v.Name(), nil)
+	if _, ofGroup := r.path["group"]; err == nil && ofGroup {
+		err = session.MayUseGroups(r.path["name"])
+	}
+	return session, err
 }

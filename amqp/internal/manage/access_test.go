@@ -12,6 +12,7 @@ import (
 
 	client "github.com/rabbitmq/amqp091-go"
 
+	"github.com/runnel/runnel/amqp/internal/amqptest"
 	"github.com/runnel/runnel/amqp/internal/manage"
 )
 
@@ -19,8 +20,10 @@ import (
 type rule struct {
 	// tag is the least that will do, or empty for a public route.
 	tag string
-	// rights are needed in the vhost, by an administrator too.
+	// rights are needed in the vhost, by an administrator too. With "vhost", any permission there will do.
 	rights string
+	// tokens need no tag, and may call from an allowed page.
+	tokens bool
 	body   string
 	// status is the failure that even a caller who has all of that gets, if there is one.
 	status int
@@ -62,16 +65,20 @@ var rules = map[string]rule{
 	"GET /api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{name}": {tag: management},
 	"GET /api/healthchecks/node":                                                                {tag: management},
 
-	"GET /api/streams":                                  {tag: management},
-	"GET /api/streams/{vhost}":                          {tag: management},
-	"GET /api/streams/{vhost}/{name}":                   {tag: management, rights: "read"},
-	"GET /api/streams/{vhost}/{name}/messages":          {tag: management, rights: "read"},
-	"GET /api/streams/{vhost}/{name}/groups":            {tag: management, rights: "read"},
-	"GET /api/streams/{vhost}/{name}/groups/{group}":    {tag: management, rights: "read"},
-	"PUT /api/streams/{vhost}/{name}/groups/{group}":    {tag: management, rights: "read", body: `{"offset": 0}`},
-	"DELETE /api/streams/{vhost}/{name}/groups/{group}": {tag: management, rights: "read"},
-	"GET /api/groups":                                   {tag: management},
-	"GET /api/groups/{vhost}":                           {tag: management},
+	"GET /api/streams":                                    {tag: management},
+	"GET /api/streams/{vhost}":                            {tag: management},
+	"GET /api/streams/{vhost}/{name}":                     {tag: management, rights: "read", tokens: true},
+	"GET /api/streams/{vhost}/{name}/messages":            {tag: management, rights: "read", tokens: true},
+	"GET /api/streams/{vhost}/{name}/groups":              {tag: management, rights: "read"},
+	"GET /api/streams/{vhost}/{name}/groups/{group}":      {tag: management, rights: "read"},
+	"PUT /api/streams/{vhost}/{name}/groups/{group}":      {tag: management, rights: "read", body: `{"offset": 0}`},
+	"DELETE /api/streams/{vhost}/{name}/groups/{group}":   {tag: management, rights: "read"},
+	"GET /api/streams/{vhost}/{name}/cursors/{cursor}":    {tag: management, rights: "read", tokens: true},
+	"PUT /api/streams/{vhost}/{name}/cursors/{cursor}":    {tag: management, rights: "read", tokens: true, body: `{"offset": -1}`},
+	"DELETE /api/streams/{vhost}/{name}/cursors/{cursor}": {tag: management, rights: "read", tokens: true},
+	"POST /api/summaries/{vhost}":                         {tag: management, rights: "vhost", tokens: true, body: `{"streams": ["log"]}`},
+	"GET /api/groups":                                     {tag: management},
+	"GET /api/groups/{vhost}":                             {tag: management},
 
 	"GET /api/queues":                            {tag: management},
 	"GET /api/queues/detailed":                   {tag: management},
@@ -123,25 +130,33 @@ var rules = map[string]rule{
 	"PUT /api/policies/{vhost}/{name}":    {tag: policymaker, body: policyBody},
 	"DELETE /api/policies/{vhost}/{name}": {tag: policymaker},
 
-	"GET /api/vhosts":                        {tag: management},
-	"GET /api/vhosts/{vhost}":                {tag: administrator},
-	"PUT /api/vhosts/{vhost}":                {tag: administrator},
-	"DELETE /api/vhosts/{vhost}":             {tag: administrator},
-	"GET /api/users":                         {tag: administrator},
-	"GET /api/users/without-permissions":     {tag: administrator},
-	"GET /api/users/{user}":                  {tag: administrator},
-	"PUT /api/users/{user}":                  {tag: administrator},
-	"DELETE /api/users/{user}":               {tag: administrator},
-	"GET /api/permissions":                   {tag: administrator},
-	"GET /api/users/{user}/permissions":      {tag: administrator},
-	"GET /api/vhosts/{vhost}/permissions":    {tag: administrator},
-	"GET /api/permissions/{vhost}/{user}":    {tag: administrator},
-	"PUT /api/permissions/{vhost}/{user}":    {tag: administrator, body: grantBody},
-	"DELETE /api/permissions/{vhost}/{user}": {tag: administrator},
-	"GET /api/definitions":                   {tag: administrator},
-	"POST /api/definitions":                  {tag: administrator, body: `{"queues": []}`},
-	"GET /api/definitions/{vhost}":           {tag: administrator},
-	"POST /api/definitions/{vhost}":          {tag: administrator, body: `{"queues": []}`},
+	"GET /api/vhosts":                                         {tag: management},
+	"GET /api/vhosts/{vhost}":                                 {tag: administrator},
+	"PUT /api/vhosts/{vhost}":                                 {tag: administrator},
+	"DELETE /api/vhosts/{vhost}":                              {tag: administrator},
+	"GET /api/users":                                          {tag: administrator},
+	"GET /api/users/without-permissions":                      {tag: administrator},
+	"GET /api/users/{user}":                                   {tag: administrator},
+	"PUT /api/users/{user}":                                   {tag: administrator},
+	"DELETE /api/users/{user}":                                {tag: administrator},
+	"GET /api/permissions":                                    {tag: administrator},
+	"GET /api/users/{user}/permissions":                       {tag: administrator},
+	"GET /api/vhosts/{vhost}/permissions":                     {tag: administrator},
+	"GET /api/permissions/{vhost}/{user}":                     {tag: administrator},
+	"PUT /api/permissions/{vhost}/{user}":                     {tag: administrator, body: grantBody},
+	"DELETE /api/permissions/{vhost}/{user}":                  {tag: administrator},
+	"GET /api/topic-permissions":                              {tag: administrator},
+	"GET /api/users/{user}/topic-permissions":                 {tag: administrator},
+	"GET /api/vhosts/{vhost}/topic-permissions":               {tag: administrator},
+	"GET /api/topic-permissions/{vhost}/{user}":               {tag: administrator},
+	"PUT /api/topic-permissions/{vhost}/{user}":               {tag: administrator, body: `{"exchange": "it", "write": "", "read": ""}`},
+	"DELETE /api/topic-permissions/{vhost}/{user}":            {tag: administrator},
+	"GET /api/topic-permissions/{vhost}/{user}/{exchange}":    {tag: administrator},
+	"DELETE /api/topic-permissions/{vhost}/{user}/{exchange}": {tag: administrator},
+	"GET /api/definitions":                                    {tag: administrator},
+	"POST /api/definitions":                                   {tag: administrator, body: `{"queues": []}`},
+	"GET /api/definitions/{vhost}":                            {tag: administrator},
+	"POST /api/definitions/{vhost}":                           {tag: administrator, body: `{"queues": []}`},
 
 	"POST /api/vhosts/{vhost}/deletion/protection":   {tag: administrator},
 	"DELETE /api/vhosts/{vhost}/deletion/protection": {tag: administrator},
@@ -193,6 +208,7 @@ const accessScene = `{
 		{"vhost": "v", "user": "configure", "configure": "^other$", "write": ".*", "read": ".*"},
 		{"vhost": "v", "user": "write", "configure": ".*", "write": "^other$", "read": ".*"},
 		{"vhost": "v", "user": "read", "configure": ".*", "write": ".*", "read": "^other$"}],
+	"topic_permissions": [{"vhost": "v", "user": "bystander", "exchange": "it", "write": "", "read": ""}],
 	"policies": [{"vhost": "v", "name": "it", "pattern": "^none$", "definition": {"max-age": "1h"}}],
 	"exchanges": [{"vhost": "v", "name": "it", "durable": false}],
 	"queues": [{"vhost": "v", "name": "it", "durable": false}, {"vhost": "v", "name": "log", "durable": true, "type": "stream"}],
@@ -202,7 +218,10 @@ const accessScene = `{
 }`
 
 func TestEveryRouteRefusesWhoeverLacksSomething(t *testing.T) {
-	f := start(t)
+	issuer := amqptest.NewIssuer(t)
+	f := start(t, trusting(issuer))
+	everything := []string{"configure:v/*", "write:v/*", "read:v/*"}
+	untaggedToken, administratorsToken := issuer.Sign("ada", everything...), issuer.Sign("root", append(everything, "tag:administrator")...)
 	tagged := map[string]fixture{"untagged": f.addUser("untagged", "impersonator,other")}
 	for _, tag := range []string{management, policymaker, monitoring, administrator} {
 		tagged[tag] = f.addUser(tag, tag)
@@ -215,10 +234,11 @@ func TestEveryRouteRefusesWhoeverLacksSomething(t *testing.T) {
 	names := strings.NewReplacer(
 		"streams/{vhost}/{name}", "streams/v/log", "{vhost}", "v", "{user}", "bystander", "{key}", "~", "{file}", "app.js", "{check}", "alarms",
 		"{flag}", "stream_queue", "{port}", "1", "{protocols}", "amqp", "{within}", "1", "{unit}", "days", "{parameter}", "cluster_name", "{component}", "it",
-		"{name}", "it", "{queue}", "it", "{source}", "it", "{exchange}", "it", "{group}", "it", "{connection}", "it")
+		"{name}", "it", "{queue}", "it", "{source}", "it", "{exchange}", "it", "{group}", "it", "{cursor}", "it", "{connection}", "it")
 	setScene := func() {
 		f.want(200, "POST /api/definitions", accessScene)
 		f.send(f.request("PUT /api/streams/v/log/groups/it", `{"offset": 0}`))
+		f.send(f.request("PUT /api/streams/v/log/cursors/it", `{"offset": -1}`))
 	}
 	setScene()
 
@@ -244,6 +264,15 @@ func TestEveryRouteRefusesWhoeverLacksSomething(t *testing.T) {
 		}
 		try(outsider, needs.tag != administrator && !strings.Contains(pattern, "{vhost}"))
 		try(outsideAdministrator, needs.rights == "")
+		try(f.as("token", untaggedToken), needs.tag == "" || needs.tokens)
+		try(f.as("token", administratorsToken), true)
+		try(f.as("token", issuer.Sign("ada", "read:v/other")), needs.tag == "" || needs.tokens && needs.rights == "vhost")
+		if got := f.fromPage(chatOrigin, administratorsToken, line, needs.body); (got.status != 403) != (needs.tag == "" || needs.tokens) {
+			t.Errorf("%s from an allowed page: got %d %.200s", line, got.status, got.body)
+		}
+		if strings.HasPrefix(line, "DELETE") && needs.tokens {
+			setScene()
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"reflect"
 	"strings"
@@ -31,6 +32,21 @@ func (r *request) decodeUpTo(limit int64, into any) error {
 	return decodeJSON(body, into)
 }
 
+// decodeStrict is decode for the routes that refuse an unknown field, so that a mistyped one is never ignored.
+func (r *request) decodeStrict(into any) error { return r.decodeStrictUpTo(maxBodyBytes, into) }
+
+func (r *request) decodeStrictUpTo(limit int64, into any) error {
+	if err := r.decodeUpTo(limit, into); err != nil {
+		return err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(r.body, []byte("\uFEFF"))))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil && !errors.Is(err, io.EOF) {
+		return refusal.Invalid.Errorf("%.100s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	return nil
+}
+
 // awaitBody reads the body, or returns it again if the request has started over.
 func (r *request) awaitBody(limit int64) ([]byte, error) {
 	if r.bodyRead {
@@ -42,7 +58,7 @@ func (r *request) awaitBody(limit int64) ([]byte, error) {
 		return nil, explainUnread(err)
 	}
 	r.body, r.bodyRead = body, true
-	if now, _ := r.Broker.User(r.user.Name); now != r.user {
+	if r.Broker.Current(r.user) != r.user {
 		return nil, errUserChanged
 	}
 	return body, nil

@@ -28,21 +28,21 @@ type definitions struct {
 	// OriginalVHost is where an export of one vhost is from.
 	OriginalVHost string `json:"original_vhost_name,omitempty"`
 
-	Users            section[userView]          `json:"users,omitzero"`
-	VHosts           section[vhostDefinition]   `json:"vhosts,omitzero"`
-	Permissions      section[permissionView]    `json:"permissions,omitzero"`
-	GlobalParameters section[globalParameter]   `json:"global_parameters,omitzero"`
-	Policies         section[policyView]        `json:"policies"`
-	Queues           section[storedQueue]       `json:"queues"`
-	Exchanges        section[storedExchange]    `json:"exchanges"`
-	Bindings         section[bindingDefinition] `json:"bindings"`
+	Users            section[userView]            `json:"users,omitzero"`
+	VHosts           section[vhostDefinition]     `json:"vhosts,omitzero"`
+	Permissions      section[permissionView]      `json:"permissions,omitzero"`
+	TopicPermissions section[topicPermissionView] `json:"topic_permissions,omitzero"`
+	GlobalParameters section[globalParameter]     `json:"global_parameters,omitzero"`
+	Policies         section[policyView]          `json:"policies"`
+	Queues           section[storedQueue]         `json:"queues"`
+	Exchanges        section[storedExchange]      `json:"exchanges"`
+	Bindings         section[bindingDefinition]   `json:"bindings"`
 	// NeedNewPassword are the users whose hashes RabbitMQ cannot check.
 	NeedNewPassword []string `json:"users_needing_new_password,omitzero"`
 
 	// These have no meaning here. They are read to say so, and exported empty for the clients that need them.
-	TopicPermissions section[foreignItem] `json:"topic_permissions,omitzero"`
-	Parameters       section[foreignItem] `json:"parameters"`
-	Limits           table                `json:"limits,omitzero"`
+	Parameters section[foreignItem] `json:"parameters"`
+	Limits     table                `json:"limits,omitzero"`
 }
 
 type globalParameter struct {
@@ -70,8 +70,6 @@ type foreignItem struct {
 	Name      string `json:"name"`
 	VHost     string `json:"vhost"`
 	Component string `json:"component"`
-	User      string `json:"user"`
-	Exchange  string `json:"exchange"`
 }
 
 // reserved reports whether a name is one that only a server gives.
@@ -105,7 +103,7 @@ func (r *request) exportDefinitions() error {
 }
 
 func (d *definitions) addAccess(users []*auth.User) {
-	d.Permissions, d.TopicPermissions, d.NeedNewPassword = describePermissions(users...), []foreignItem{}, []string{}
+	d.Permissions, d.TopicPermissions, d.NeedNewPassword = describePermissions(users...), describeTopicPermissions(users...), []string{}
 	for _, user := range users {
 		d.Users = append(d.Users, describeUser(user))
 		if user.Password != nil && user.Password.Algorithm == auth.Bcrypt {

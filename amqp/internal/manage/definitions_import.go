@@ -159,7 +159,7 @@ func (i *importer) locate(vhost, kind, name string) (end, *broker.Topology) {
 func (i *importer) readAccess() error {
 	file := i.file
 	if i.target != "" {
-		if len(file.Users)+len(file.VHosts)+len(file.Permissions) > 0 {
+		if len(file.Users)+len(file.VHosts)+len(file.Permissions)+len(file.TopicPermissions) > 0 {
 			i.ignore("users, vhosts and permissions: an import into one vhost takes none")
 		}
 		return nil
@@ -183,6 +183,13 @@ func (i *importer) readAccess() error {
 			return fmt.Errorf("the permissions of user '%s' in vhost '%s': %w", p.User, p.VHost, err)
 		}
 		i.parsed.Grants = append(i.parsed.Grants, broker.Grant{User: p.User, VHost: p.VHost, Permission: permission})
+	}
+	for _, p := range file.TopicPermissions {
+		permission, err := p.parse()
+		if err != nil {
+			return fmt.Errorf("the topic permissions of user '%s' on exchange '%s' in vhost '%s': %w", p.User, p.Exchange, p.VHost, err)
+		}
+		i.parsed.TopicGrants = append(i.parsed.TopicGrants, broker.TopicGrant{User: p.User, Exchange: p.topic(), Permission: permission})
 	}
 	return nil
 }
@@ -273,9 +280,6 @@ func (i *importer) readGlobalParameters() error {
 
 func (i *importer) noteForeign() {
 	file := i.file
-	for _, p := range file.TopicPermissions {
-		i.ignore("the topic permissions of user '%s' on exchange '%s' in vhost '%s': every routing key is allowed", p.User, p.Exchange, cmp.Or(i.target, p.VHost))
-	}
 	for _, p := range file.Parameters {
 		i.ignore("the %s parameter '%s' in vhost '%s'", p.Component, p.Name, cmp.Or(i.target, p.VHost))
 	}

@@ -27,7 +27,6 @@ func TestImportFromRabbitMQ(t *testing.T) {
 			"the key 'queue-leader-locator' of policy 'bounded' in vhost 'shop'",
 			"exchange 'nearby' in vhost 'shop': there is no exchange type 'x-local-random'",
 			"the binding from exchange 'nearby' to queue '北京' in vhost 'shop'",
-			"the topic permissions of user 'shop-app' on exchange 'orders' in vhost 'shop': every routing key is allowed",
 			"the operator_policy parameter 'cap' in vhost 'shop'",
 			"the vhost-limits parameter 'limits' in vhost 'shop'",
 			"the global parameter 'cluster_tags'",

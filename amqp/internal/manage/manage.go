@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/browser"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
 
@@ -32,6 +33,8 @@ type Options struct {
 	Logger *slog.Logger
 	// Version is the server's.
 	Version string
+	// Origins are the other sites whose pages may call with a token.
+	Origins browser.Origins
 	// StreamMetrics adds metrics that are labelled by stream, queue and group.
 	StreamMetrics bool
 	// MaxMessageBytes is the largest body that may be published.
@@ -88,12 +91,15 @@ func (s *server) ServeHTTP(w http.ResponseWriter, incoming *http.Request) {
 // serve asks for a login even where there is no route, so that a stranger learns nothing.
 func (r *request) serve() error {
 	defer r.upload.release() // net/http outlives a panic
-	found, missing := r.findRoute()
+	if method := r.preflightMethod(); method != "" {
+		return r.answerPreflight(method)
+	}
+	found, missing := r.findRoute(r.Method)
 	if missing == nil && found.audience.public {
 		return found.handle(r)
 	}
 	if missing != nil {
-		return cmp.Or(r.login(), missing)
+		return cmp.Or(r.login(found), missing)
 	}
 	err := r.attempt(found)
 	if !errors.Is(err, errUserChanged) {
@@ -103,7 +109,7 @@ func (r *request) serve() error {
 }
 
 func (r *request) attempt(route endpoint) (err error) {
-	if err := r.login(); err != nil {
+	if err := r.login(route); err != nil {
 		return err
 	}
 	if err := route.audience.admit(r.user); err != nil {

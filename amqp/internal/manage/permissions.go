@@ -34,8 +34,8 @@ func (p permissionView) parse() (*auth.Permission, error) {
 	return auth.NewPermission(*p.Configure, *p.Write, *p.Read)
 }
 
-// permissions returns those of the user and in the vhost that the path names.
-func (r *request) permissions() ([]permissionView, error) {
+// usersInPath returns the user that the path names, or else all. It refuses a vhost there that does not exist.
+func (r *request) usersInPath() ([]*auth.User, error) {
 	users := r.Broker.Users()
 	if name, named := r.path["user"]; named {
 		user, err := r.Broker.User(name)
@@ -45,6 +45,12 @@ func (r *request) permissions() ([]permissionView, error) {
 		users = []*auth.User{user}
 	}
 	_, err := r.vhosts()
+	return users, err
+}
+
+// permissions returns those of the user and in the vhost that the path names.
+func (r *request) permissions() ([]permissionView, error) {
+	users, err := r.usersInPath()
 	vhost, named := r.path["vhost"]
 	return slices.DeleteFunc(describePermissions(users...), func(p permissionView) bool { return named && p.VHost != vhost }), err
 }

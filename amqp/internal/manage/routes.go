@@ -49,8 +49,12 @@ func routes() []endpoint {
 
 		{"GET /api/streams", managers, (*request).listStreams},
 		{"GET /api/streams/{vhost}", managers, (*request).listStreams},
-		{"GET /api/streams/{vhost}/{name}", managers, (*request).getStream},
-		{"GET /api/streams/{vhost}/{name}/messages", managers, (*request).findMessages},
+		{"GET /api/streams/{vhost}/{name}", readers, (*request).getStream},
+		{"GET /api/streams/{vhost}/{name}/messages", readers, (*request).findMessages},
+		{"GET /api/streams/{vhost}/{name}/cursors/{cursor}", readers, (*request).getCursor},
+		{"PUT /api/streams/{vhost}/{name}/cursors/{cursor}", readers, (*request).putCursor},
+		{"DELETE /api/streams/{vhost}/{name}/cursors/{cursor}", readers, (*request).deleteCursor},
+		{"POST /api/summaries/{vhost}", readers, (*request).summarize},
 		{"GET /api/streams/{vhost}/{name}/groups", managers, (*request).listStreamGroups},
 		{"GET /api/streams/{vhost}/{name}/groups/{group}", managers, (*request).getGroup},
 		{"PUT /api/streams/{vhost}/{name}/groups/{group}", managers, (*request).moveGroup},
@@ -127,6 +131,14 @@ func routes() []endpoint {
 		{"GET /api/permissions/{vhost}/{user}", administrators, (*request).getPermission},
 		{"PUT /api/permissions/{vhost}/{user}", administrators, (*request).putPermission},
 		{"DELETE /api/permissions/{vhost}/{user}", administrators, (*request).deletePermission},
+		{"GET /api/topic-permissions", administrators, (*request).listTopicPermissions},
+		{"GET /api/users/{user}/topic-permissions", administrators, (*request).listTopicPermissions},
+		{"GET /api/vhosts/{vhost}/topic-permissions", administrators, (*request).listTopicPermissions},
+		{"GET /api/topic-permissions/{vhost}/{user}", administrators, (*request).getTopicPermissions},
+		{"PUT /api/topic-permissions/{vhost}/{user}", administrators, (*request).putTopicPermission},
+		{"DELETE /api/topic-permissions/{vhost}/{user}", administrators, (*request).deleteTopicPermissions},
+		{"GET /api/topic-permissions/{vhost}/{user}/{exchange}", administrators, (*request).getTopicPermissions},
+		{"DELETE /api/topic-permissions/{vhost}/{user}/{exchange}", administrators, (*request).deleteTopicPermissions},
 
 		{"GET /api/definitions", administrators, (*request).exportDefinitions},
 		{"POST /api/definitions", administrators, (*request).importDefinitions},
@@ -165,7 +177,7 @@ func routes() []endpoint {
 
 // findRoute also sets r.path. http.ServeMux will not do here: it cleans paths,
 // and "", "." and ".." are all good names in AMQP.
-func (r *request) findRoute() (endpoint, error) {
+func (r *request) findRoute(wanted string) (endpoint, error) {
 	segments := strings.Split(strings.TrimSuffix(r.URL.EscapedPath(), "/"), "/")
 	for index, segment := range segments {
 		segments[index], _ = url.PathUnescape(segment) // EscapedPath's escapes are valid
@@ -174,7 +186,7 @@ func (r *request) findRoute() (endpoint, error) {
 	for _, candidate := range r.routes {
 		method, path, _ := strings.Cut(candidate.pattern, " ")
 		values, matched := match(path, segments)
-		if matched && (method == r.Method || method == http.MethodGet && r.Method == http.MethodHead) {
+		if matched && (method == wanted || method == http.MethodGet && wanted == http.MethodHead) {
 			r.path = values
 			return candidate, nil
 		} else if matched && !slices.Contains(allowed, method) {

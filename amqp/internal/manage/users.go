@@ -67,7 +67,7 @@ func (r *request) getSelf() error {
 		Name     string `json:"name"`
 		Tags     words  `json:"tags"`
 		Internal bool   `json:"is_internal_user"`
-	}{r.user.Name, r.user.Tags, true})
+	}{r.user.Name, r.user.Tags, r.user.Token == nil})
 }
 
 // putUser keeps the password, or the tags, if the body leaves them out.

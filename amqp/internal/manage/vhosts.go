@@ -115,7 +115,7 @@ func (r *request) putVHost() error {
 		return err
 	}
 	created, err := r.Broker.PutVHost(body.parse(kept))
-	if err == nil && created {
+	if err == nil && created && r.user.Token == nil {
 		_, err = r.Broker.SetPermission(r.user.Name, body.Name, everything)
 	}
 	return r.changed(created, err)

@@ -68,6 +68,14 @@ func (s *Socket) TLS() *tls.ConnectionState {
 	return &state
 }
 
+// Origin reports whether the client came by a WebSocket, and if it is a web page, which site's.
+func (s *Socket) Origin() (origin string, webSocket bool) {
+	if page, ok := s.Conn.(interface{ Origin() (string, bool) }); ok {
+		return page.Origin()
+	}
+	return "", false
+}
+
 // Received is the bytes that have been read so far.
 func (s *Socket) Received() int64 { return s.received.Load() }
 
