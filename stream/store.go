@@ -59,6 +59,10 @@ type Options struct {
 	DiskFreeLimit int64
 	// CacheBytes is the memory for recently written and read data; by default 96 MiB.
 	CacheBytes int64
+	// MaxOpenFiles is about how many of its tables the store keeps open: by default
+	// 1,000, and never fewer than 64. If it cannot create a file, that is Fatal, so
+	// the rest of the process must leave it these and a few dozen more.
+	MaxOpenFiles int
 	// ChunkBytes is the size that chunks are cut to; by default 32 KiB. Those
 	// with no terms, which no filter can skip a part of, may be thrice that.
 	ChunkBytes int
@@ -71,7 +75,7 @@ type Options struct {
 const defaultChunkBytes = 32 << 10
 
 func (o Options) forEngine() engine.Options {
-	return engine.Options{Dir: o.Dir, FS: o.FS, Logger: o.Logger, Fatal: o.Fatal, DiskFreeLimit: o.DiskFreeLimit, CacheBytes: o.CacheBytes}
+	return engine.Options{Dir: o.Dir, FS: o.FS, Logger: o.Logger, Fatal: o.Fatal, DiskFreeLimit: o.DiskFreeLimit, CacheBytes: o.CacheBytes, MaxOpenFiles: o.MaxOpenFiles}
 }
 
 // withDefaults fills in what is unset, and takes from the engine all that it has too.

@@ -51,6 +51,7 @@ func serve(c *cli.Context) (err error) {
 		return err
 	}
 	files := divideFiles(limit)
+	storeOptions.MaxOpenFiles = files.tables
 	serverOptions.MaxConnections = min(serverOptions.MaxConnections, files.connections)
 	addThreads()
 	var steering sync.WaitGroup

@@ -35,6 +35,7 @@ type Options struct {
 	Logger        *slog.Logger
 	Fatal         func(error)
 	DiskFreeLimit int64
+	MaxOpenFiles  int
 	// CacheBytes is shared between Pebble's blocks and TailCacheBytes.
 	CacheBytes int64
 	// NoWAL turns Pebble's write-ahead log off, for an owner that has a log of its

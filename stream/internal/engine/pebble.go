@@ -83,6 +83,7 @@ func (e *Engine) openPebble(mode access) error {
 			FlushEnd:        e.room.noteFlushed,
 		},
 	}
+	limitOpenFiles(options, e.options.MaxOpenFiles)
 	for level := range options.TargetFileSizes {
 		options.TargetFileSizes[level] = e.room.tableBytes()
 	}
