@@ -11,6 +11,9 @@ type Policy struct {
 	// MaxBytes and MaxMessages keep the newest messages that fit, and always
 	// the newest one.
 	MaxBytes, MaxMessages int64
+	// UntilSettled also removes the messages that every group of the stream has
+	// settled, if it has any. The store sees to that, as only it knows the groups.
+	UntilSettled bool
 }
 
 // Span describes consecutive messages: a stream, a chunk, or just one.

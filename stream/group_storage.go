@@ -50,14 +50,18 @@ func (l *Log) CreateGroup(b *Batch, name string, from int64) *Group {
 		g.place(from)
 		g.save(w)
 		w.urgent = w.urgent || !l.options.Transient
-		w.then(func() { l.addGroup(g) })
+		w.then(func() {
+			l.addGroup(g)
+			l.groupsChanged()
+		})
 		return nil
 	})
 	return g
 }
 
 func (g *Group) place(offset int64) {
-	g.cursor.position = max(g.log.view().front.Floor, min(offset, g.log.End()))
+	v := g.log.view()
+	g.cursor.position = max(v.front.Floor, v.settledBelow, min(offset, g.log.End()))
 }
 
 func (l *Log) addGroup(g *Group) {
@@ -117,6 +121,7 @@ func (g *Group) forgetAnd(change func(*write)) (Ticket, error) {
 	return g.log.store.write(func(w *write) error {
 		w.urgent = true
 		change(w)
+		g.log.groupsChanged()
 		return nil
 	})
 }
@@ -141,7 +146,7 @@ func (s *Store) saveGroups(context.Context) (err error) {
 		g.saving.queued = false
 		err = errors.Join(err, g.saveAlone())
 		g.mu.Unlock()
-		if g.log.options.Consumed {
+		if g.log.options.Consumed || g.log.view().policy.UntilSettled {
 			g.log.markUntidy()
 		}
 	}

@@ -48,6 +48,8 @@ type Log struct {
 	tidy tidyState
 	// queuedToTidy saves adding the log to Store.untidy at every append.
 	queuedToTidy atomic.Bool
+	// placements counts the times that a group was made, moved or deleted.
+	placements atomic.Int64
 
 	mu sync.Mutex
 	// inFlight is the last change that is evaluated and not yet applied, or nil.
@@ -59,6 +61,8 @@ type Log struct {
 	front   format.Front
 	policy  retention.Policy
 	groups  map[string]*Group
+	// settledBelow is an offset below which the policy UntilSettled removes everything.
+	settledBelow int64
 	// tail caches the bursts from applied.Sealed on, or is nil. Its bytes never
 	// change, so readers share it.
 	tail []byte
@@ -121,17 +125,18 @@ func (l *Log) Newest() (int64, error) {
 
 // view is a log's state at one moment.
 type view struct {
-	front   format.Front
-	visible format.Tally
-	applied format.Head
-	tail    []byte
-	policy  retention.Policy
+	front        format.Front
+	visible      format.Tally
+	applied      format.Head
+	tail         []byte
+	policy       retention.Policy
+	settledBelow int64
 }
 
 func (l *Log) view() view {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return view{l.front, l.visible, l.applied, l.tail, l.policy}
+	return view{l.front, l.visible, l.applied, l.tail, l.policy, l.settledBelow}
 }
 
 func (v *view) stats() Stats {

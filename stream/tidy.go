@@ -69,6 +69,9 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	if l.deleted.Load() {
 		return false, l.destroy(ctx)
 	}
+	if err := l.followGroups(); err != nil {
+		return true, err
+	}
 	v, err := l.retainedView()
 	if err != nil {
 		return true, err

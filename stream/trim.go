@@ -58,7 +58,7 @@ func (l *Log) retainedView() (view, error) {
 
 func (v *view) exceeded(now time.Time) bool {
 	held := v.stats()
-	return v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: time.UnixMicro(v.front.Oldest)}, now)
+	return v.settledBelow > held.First || v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: time.UnixMicro(v.front.Oldest)}, now)
 }
 
 // findCut walks the summaries from the floor, and reads only the chunks that
@@ -66,18 +66,25 @@ func (v *view) exceeded(now time.Time) bool {
 func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
 	held := v.stats()
 	cut := retention.Cut{Policy: v.policy, Now: now, Offset: held.First, Messages: held.Messages, Bytes: held.Bytes}
+	drop := func(span retention.Span) bool {
+		if span.End > v.settledBelow {
+			return cut.Drop(span)
+		}
+		cut.Offset, cut.Messages, cut.Bytes = span.End, cut.Messages-span.Messages, cut.Bytes-span.Bytes
+		return true
+	}
 	oldest := v.visible.Newest
 	err := l.walk(v, func(w *walker) error {
 		var m Message
 		for offset := cut.Offset; offset < held.Next && w.seek(offset); offset = w.chunk.End {
 			chunk := &w.chunk
 			whole := !w.atTail && chunk.First >= offset && chunk.End <= held.Next
-			if whole && cut.Drop(retention.Span{End: chunk.End, Messages: chunk.Messages, Bytes: chunk.Bytes, Newest: time.UnixMicro(chunk.Newest)}) {
+			if whole && drop(retention.Span{End: chunk.End, Messages: chunk.Messages, Bytes: chunk.Bytes, Newest: time.UnixMicro(chunk.Newest)}) {
 				continue
 			}
 			allDropped := w.read(offset, &m, func(m *Message) bool {
 				oldest = m.record.Arrival
-				return m.Offset < held.Next && cut.Drop(retention.Span{End: m.Offset + 1, Messages: 1, Bytes: m.Size, Newest: m.Time()})
+				return m.Offset < held.Next && drop(retention.Span{End: m.Offset + 1, Messages: 1, Bytes: m.Size, Newest: m.Time()})
 			})
 			if !allDropped {
 				break
@@ -87,7 +94,7 @@ func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
 		return nil
 	})
 	f := v.front
-	f.Floor, f.Oldest = cut.Offset, oldest
+	f.Floor, f.Oldest = max(cut.Offset, v.settledBelow), oldest
 	f.Messages, f.Bytes = v.visible.Next-cut.Messages, v.visible.Bytes-cut.Bytes
 	return f, err
 }

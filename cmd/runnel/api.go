@@ -218,11 +218,15 @@ type settings map[string]json.RawMessage
 func (s settings) String() string {
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(s)) {
-		var text string
-		if json.Unmarshal(s[name], &text) != nil {
-			text = string(s[name])
-		}
-		pairs = append(pairs, name+"="+text)
+		pairs = append(pairs, name+"="+s.text(name))
 	}
 	return cmp.Or(strings.Join(pairs, ", "), "-")
+}
+
+// text shows one argument, and is empty if that is absent.
+func (s settings) text(name string) (text string) {
+	if err := json.Unmarshal(s[name], &text); err != nil {
+		return string(s[name])
+	}
+	return text
 }

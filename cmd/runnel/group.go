@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
@@ -19,8 +21,11 @@ func groupCommand() *cli.Command {
 			{Name: "show", ArgsUsage: "STREAM GROUP", Usage: "describe a group", Flags: withTargetFlags(jsonFlag()), Action: withAPI(showGroup)},
 			{
 				Name: "reset", ArgsUsage: "STREAM GROUP", Action: withAPI(resetGroup),
-				Usage: "move a group that has no members, or place a new one",
-				Flags: withTargetFlags(&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: first, last, next, an offset, a time, or an interval ago such as 1h"}),
+				Usage: "move a group, or place a new one",
+				Flags: withTargetFlags(
+					&cli.StringFlag{Name: "to", Usage: "go on from `PLACE`: first, last, next, an offset, a time, or an interval ago such as 1h"},
+					switchFlag("force", "move it even while it has members, whose acks for what they hold then count for nothing"),
+				),
 			},
 			{Name: "delete", ArgsUsage: "STREAM GROUP", Usage: "delete a group that has no members", Flags: withTargetFlags(), Action: withAPI(deleteGroup)},
 		},
@@ -31,7 +36,22 @@ type groupFields struct {
 	Name                                                 string
 	Arguments                                            settings
 	Members, Position, Unread, Unacked, Waiting, Trimmed int64
+	Version, Dead                                        int64
+	Lag                                                  seconds        `json:"lag_seconds"`
+	MemberDetails                                        []memberFields `json:"member_details"`
 }
+
+type memberFields struct {
+	Connection    string
+	Tag           string `json:"consumer_tag"`
+	Unacked       int64
+	OldestUnacked seconds `json:"oldest_unacked_seconds"`
+}
+
+// seconds is an age, shown to the second.
+type seconds float64
+
+func (s seconds) String() string { return (time.Duration(s) * time.Second).String() }
 
 func groupRoute(c *cli.Context, a *api) string {
 	return route("streams", a.vhost, c.Args().Get(0), "groups", c.Args().Get(1))
@@ -57,16 +77,28 @@ func showGroup(c *cli.Context, a *api) error {
 		return printJSON(c.App.Writer, group)
 	}
 	g := group.fields
-	return printTable(c.App.Writer, [][]string{
+	err = printTable(c.App.Writer, [][]string{
 		{"name", g.Name},
 		{"members", humanize.Comma(g.Members)},
 		{"position", strconv.FormatInt(g.Position, 10)},
 		{"unread", humanize.Comma(g.Unread)},
+		{"lag", g.Lag.String()},
 		{"unacked", humanize.Comma(g.Unacked)},
 		{"waiting to retry", humanize.Comma(g.Waiting)},
 		{"trimmed", humanize.Comma(g.Trimmed)},
+		{"dead", humanize.Comma(g.Dead)},
+		{"version", strconv.FormatInt(g.Version, 10)},
 		{"arguments", g.Arguments.String()},
 	})
+	if err != nil || len(g.MemberDetails) == 0 {
+		return err
+	}
+	rows := [][]string{{"MEMBER", "CONNECTION", "UNACKED", "OLDEST"}}
+	for _, m := range g.MemberDetails {
+		rows = append(rows, []string{m.Tag, cmp.Or(m.Connection, "-"), humanize.Comma(m.Unacked), m.OldestUnacked.String()})
+	}
+	fmt.Fprintln(c.App.Writer)
+	return printTable(c.App.Writer, rows)
 }
 
 func resetGroup(c *cli.Context, a *api) error {
@@ -88,17 +120,27 @@ func resetGroup(c *cli.Context, a *api) error {
 	if absence != nil && !isNotFound(absence) {
 		return absence
 	}
-	if err := a.change(http.MethodPut, groupRoute(c, a), map[string]any{"offset": to}); err != nil {
+	if err := a.change(http.MethodPut, groupRoute(c, a), map[string]any{"offset": to, "force": c.Bool("force")}); err != nil {
 		return err
 	}
 	after, err := get[groupFields](a, groupRoute(c, a))
-	switch {
-	case err != nil:
-	case absence != nil:
-		_, err = fmt.Fprintf(c.App.Writer, "made the group %q at offset %d\n", after.Name, after.Position)
-	default:
-		_, err = fmt.Fprintf(c.App.Writer, "moved the group %q from offset %d to %d\n", after.Name, before.Position, after.Position)
+	if err != nil {
+		return err
 	}
+	place := strconv.FormatInt(after.Position, 10)
+	if after.Members > 0 { // they have read on since
+		place = c.String("to")
+	}
+	outcome := fmt.Sprintf("moved the group %q from offset %d to %s", after.Name, before.Position, place)
+	switch dropped := before.Waiting - after.Waiting; {
+	case absence != nil:
+		outcome = fmt.Sprintf("made the group %q at offset %d", after.Name, after.Position)
+	case dropped == 1:
+		outcome += ", and dropped 1 waiting retry"
+	case dropped > 1:
+		outcome += ", and dropped " + humanize.Comma(dropped) + " waiting retries"
+	}
+	_, err = fmt.Fprintln(c.App.Writer, outcome)
 	return err
 }
 

@@ -26,6 +26,8 @@ type reading struct {
 	limit  int64
 	out    output
 	format func(*amqp091.Delivery) ([]byte, error)
+	// started, if set, is called each time that the server has accepted the consumer.
+	started func()
 
 	written int64
 	// pinned is set once the arguments name offsets, and so mean the same to every leader.
@@ -72,6 +74,9 @@ func (r *reading) read(ctx context.Context, s *session) error {
 	deliveries, err := s.Consume(r.stream, "", false, false, false, false, arguments)
 	if err != nil {
 		return s.explain(err)
+	}
+	if r.started != nil {
+		r.started()
 	}
 
 	var buffered, acked uint64 // delivery tags

@@ -25,6 +25,7 @@ func streamCommand() *cli.Command {
 					&cli.StringFlag{Name: "max-age", Usage: "drop messages older than `INTERVAL`, such as 7D or 12h"},
 					&cli.GenericFlag{Name: "max-bytes", Value: new(byteSize), DefaultText: "no limit", Usage: "keep the newest messages that fit in `SIZE`, such as 500MB"},
 					countFlag("max-messages", "keep the newest `N` messages"),
+					&cli.StringFlag{Name: "keep", Usage: "`MODE` until-settled also drops what every group has settled"},
 					&cli.StringFlag{Name: "flush", DefaultText: "sync", Usage: "`MODE` sync confirms after the fsync, async before it"},
 				),
 			},
@@ -45,6 +46,7 @@ func createStream(c *cli.Context) error {
 	set("max-age", "x-max-age", c.String("max-age"))
 	set("max-bytes", "x-max-length-bytes", sizeOf(c, "max-bytes"))
 	set("max-messages", "x-max-length", countOf(c, "max-messages"))
+	set("keep", "x-stream-keep", c.String("keep"))
 	set("flush", "x-stream-flush", c.String("flush"))
 
 	s, err := openSession(c)
@@ -69,9 +71,10 @@ type streamFields struct {
 
 // retentionFields are the limits that hold, from arguments and policy together.
 type retentionFields struct {
-	MaxAge      int64    `json:"max_age_ms"`
-	MaxBytes    byteSize `json:"max_bytes"`
-	MaxMessages int64    `json:"max_messages"`
+	MaxAge       int64    `json:"max_age_ms"`
+	MaxBytes     byteSize `json:"max_bytes"`
+	MaxMessages  int64    `json:"max_messages"`
+	UntilSettled bool     `json:"until_settled"`
 }
 
 func (r retentionFields) String() string {
@@ -84,6 +87,9 @@ func (r retentionFields) String() string {
 	}
 	if r.MaxMessages > 0 {
 		limits = append(limits, plural(r.MaxMessages, "message"))
+	}
+	if r.UntilSettled {
+		limits = append(limits, "until settled")
 	}
 	return cmp.Or(strings.Join(limits, ", "), "for ever")
 }

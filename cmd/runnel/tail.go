@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"sync"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/urfave/cli/v2"
@@ -16,8 +17,8 @@ func tailCommand() *cli.Command {
 		Usage:     "print a stream's messages, a body on each line",
 		ArgsUsage: "NAME",
 		Description: "Follows the stream until it is interrupted, or reaches --until or --limit.\n" +
-			"With --group, the server remembers how far it has got. The first member to join\n" +
-			"an idle group sets that group's filters, so give the ones that its workers use.",
+			"With --group, the server remembers how far it has got. The group keeps its filters and\n" +
+			"settings, but for those that a flag names: these change for all of its members.",
 		Flags: withTargetFlags(append(selectionFlags("next, or first with --until"),
 			&cli.StringFlag{Name: "group", Usage: "read as a member of `GROUP`, acking what has been written"},
 			switchFlag("json", "print each message as a line of JSON, as export does"),
@@ -45,7 +46,16 @@ func tail(c *cli.Context) error {
 		}
 	}
 	if c.IsSet("group") {
-		arguments["x-stream-group"] = c.String("group")
+		arguments["x-stream-group"], arguments["x-stream-group-amend"] = c.String("group"), true
+		changes, err := groupChanges(c, arguments)
+		if err != nil {
+			return err
+		}
+		r.started = sync.OnceFunc(func() {
+			for _, change := range changes {
+				note(c, "%s", change)
+			}
+		})
 	}
 
 	s, err := openSession(c)

@@ -31,6 +31,9 @@ const (
 	RejectPublishDLX = "reject-publish-dlx"
 )
 
+// keepArgument makes a stream drop what all its groups have settled.
+const keepArgument = "x-stream-keep"
+
 // timeoutKey limits how long a consumer may hold a message. As an argument it begins with x-.
 const timeoutKey = "consumer-timeout"
 
@@ -97,11 +100,12 @@ func (q *Queue) readStream(r *reader) {
 	r.refuseAny(advice, classicOnly...)
 	r.refuseAny(advice, quorumOnly...)
 	q.Retention = readRetention(r)
+	q.Retention.UntilSettled = r.has(keepArgument) && r.choice(keepArgument, "until-settled") != ""
 	q.Async = r.choice("x-stream-flush", "sync", "async") == "async"
 	q.FilterBytes = int(max(0, r.integer(FilterBytesArgument, 16, 255)))
 	r.integer("x-stream-max-segment-size-bytes", 0, math.MaxInt64)
 	r.integer("x-initial-cluster-size", 1, math.MaxInt64)
-	r.refuseUnread("x-stream-", "a declare takes x-stream-flush, x-stream-filter-size-bytes and x-stream-max-segment-size-bytes")
+	r.refuseUnread("x-stream-", "a declare takes x-stream-flush, x-stream-keep, x-stream-filter-size-bytes and x-stream-max-segment-size-bytes")
 }
 
 func readRetention(r *reader) retention.Policy {
@@ -113,7 +117,7 @@ func readRetention(r *reader) retention.Policy {
 }
 
 func (q *Queue) readOrdinary(r *reader) {
-	r.refuseAny("it needs x-queue-type 'stream'", append([]string{"x-stream-flush", "x-stream-max-segment-size-bytes"}, streamOnly...)...)
+	r.refuseAny("it needs x-queue-type 'stream'", append([]string{"x-stream-flush", keepArgument, "x-stream-max-segment-size-bytes"}, streamOnly...)...)
 	if q.Type == Classic {
 		r.refuseAny("it needs x-queue-type 'quorum'", quorumOnly...)
 	} else {

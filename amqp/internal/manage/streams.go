@@ -24,9 +24,10 @@ type streamView struct {
 
 // retentionView is what holds now, from the arguments and the policy. Zero is no limit.
 type retentionView struct {
-	MaxAge      int64 `json:"max_age_ms"`
-	MaxBytes    int64 `json:"max_bytes"`
-	MaxMessages int64 `json:"max_messages"`
+	MaxAge       int64 `json:"max_age_ms"`
+	MaxBytes     int64 `json:"max_bytes"`
+	MaxMessages  int64 `json:"max_messages"`
+	UntilSettled bool  `json:"until_settled,omitempty"`
 }
 
 func describeStream(q *broker.Queue) streamView {
@@ -35,7 +36,7 @@ func describeStream(q *broker.Queue) streamView {
 	return streamView{
 		Name: q.Name, VHost: q.VHost().Name(), State: stateAfter(err),
 		FirstOffset: stats.First, NextOffset: stats.Next, Messages: stats.Ready, Bytes: stats.Bytes, Consumers: stats.Consumers,
-		Retention: retentionView{limits.MaxAge.Milliseconds(), limits.MaxBytes, limits.MaxMessages},
+		Retention: retentionView{limits.MaxAge.Milliseconds(), limits.MaxBytes, limits.MaxMessages, limits.UntilSettled},
 		Policy:    policyName(q.Policy()), Arguments: table(q.Arguments),
 	}
 }
