@@ -242,6 +242,8 @@ func (g *Group) loadUnsettled() error {
 			g.makeReady(offset, 1)
 		}
 	}
+	// A failure to read is damage, which Health reports, and which stops the start.
+	_ = g.measureReturned(g.log.view())
 	return err
 }
 
