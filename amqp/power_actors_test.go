@@ -22,6 +22,7 @@ var actorKinds = []struct {
 	{"producer sequences", func() actor { return &streamActor{name: "sequenced", sequenced: true} }},
 	{"a queue", func() actor { return &workActor{name: "queue"} }},
 	{"a group", func() actor { return &workActor{name: "events", group: true} }},
+	{"a cursor", func() actor { return &cursorActor{} }},
 	{"transactions", func() actor { return &transactionActor{} }},
 	{"delays", func() actor { return &delayActor{promised: map[int]bool{}} }},
 	{"topology", func() actor { return &topologyActor{journey: journey{states: []string{roomsText(nil)}}} }},

@@ -49,6 +49,7 @@ func newApp() *cli.App {
 			tailCommand(),
 			findCommand(),
 			groupCommand(),
+			cursorCommand(),
 			exportCommand(),
 			importCommand(),
 			userCommand(),

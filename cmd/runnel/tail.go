@@ -21,6 +21,7 @@ func tailCommand() *cli.Command {
 			"settings, but for those that a flag names: these change for all of its members.",
 		Flags: withTargetFlags(append(selectionFlags("next, or first with --until"),
 			&cli.StringFlag{Name: "group", Usage: "read as a member of `GROUP`, acking what has been written"},
+			&cli.StringFlag{Name: "cursor", Usage: "go on after `CURSOR`, and move it over what has been written"},
 			switchFlag("json", "print each message as a line of JSON, as export does"),
 		)...),
 		Action: tail,
@@ -44,6 +45,9 @@ func tail(c *cli.Context) error {
 		if c.IsSet("until") {
 			arguments["x-stream-offset"] = "first"
 		}
+	}
+	if c.IsSet("cursor") {
+		arguments["x-stream-cursor"] = c.String("cursor")
 	}
 	if c.IsSet("group") {
 		arguments["x-stream-group"], arguments["x-stream-group-amend"] = c.String("group"), true

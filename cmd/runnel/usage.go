@@ -21,6 +21,8 @@ func flagsFirst(app *cli.App, words []string) []string {
 			return words
 		case word == "--":
 			names, rest = append(names, rest[1:]...), rest[len(rest)-1:]
+		case word == "-1" && len(names) > 0: // It is the offset of a cursor that has read nothing.
+			names = append(names, word)
 		case isFlag(word):
 			if flags = append(flags, word); !takesValue(app.Commands, word) {
 				continue
