@@ -100,7 +100,7 @@ func (f *Fields) subject() []byte {
 	if subject := f.sections.properties.at(propertySubject); subject.isText() {
 		return subject.data
 	}
-	if key := shortText(f.sections.annotations.get(routingKeyAnnotation)); key != nil {
+	if key := f.sections.routingKey(&f.stored); key != nil {
 		return key
 	}
 	f.texts[filter.PropertySubject] = append(f.texts[filter.PropertySubject][:0], f.Stream...)

@@ -10,12 +10,13 @@ import (
 //
 //	+----------+-------------+-------+----------------+------+----------+
 //	| exchange | routing key | flags | headers, maybe | form | skeleton |
-//	|    0     |      0      |   2   |                |  1   |          |
+//	|  short   |    short    |   2   |                |  1   |          |
 //	+----------+-------------+-------+----------------+------+----------+
 //
 // Up to the form this is a wire.Envelope. Its encoding tag is the lowest bit of
 // the flags, which no AMQP 0-9-1 message has. The headers are those that the
 // server gives the message, so wire.Properties.WithHeaders edits both kinds alike.
+// The exchange is empty, and so is the routing key until the message moves to another stream.
 const (
 	encodingTag = 0x0001
 	headersFlag = 0x2000
@@ -119,15 +120,16 @@ func hollow(head, message []byte, o outline) (_, body []byte) {
 
 // Stored is the head of a stored message, taken apart.
 type Stored struct {
-	headers  wire.Headers
-	form     byte
-	skeleton []byte
+	routingKey []byte
+	headers    wire.Headers
+	form       byte
+	skeleton   []byte
 }
 
 // Read takes a head apart, and reports whether it is of AMQP 1.0.
 func (s *Stored) Read(head []byte) bool {
 	if bigEndian.Uint32(head) == plainStart {
-		s.headers, s.form, s.skeleton = nil, head[4], head[5:]
+		*s = Stored{form: head[4], skeleton: head[5:]}
 		return true
 	}
 	return s.readWithHeaders(head)
@@ -138,7 +140,7 @@ func (s *Stored) readWithHeaders(head []byte) bool {
 		return false
 	}
 	properties := wire.Envelope(head).Properties()
-	s.headers = properties.Headers()
+	s.routingKey, s.headers = wire.Envelope(head).RoutingKey(), properties.Headers()
 	rest := properties[2:]
 	if properties.Has(wire.HeadersTable) {
 		rest = rest[4+len(s.headers):]

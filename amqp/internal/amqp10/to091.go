@@ -37,7 +37,7 @@ const maxHeadersBytes = 122 << 10
 func (s *Stored) AppendEnvelope(out []byte, stream string) wire.Envelope {
 	found := readSections(s)
 	out = appendShort(out, shortText(found.annotations.get(exchangeAnnotation)))
-	if key := shortText(found.annotations.get(routingKeyAnnotation)); key != nil {
+	if key := found.routingKey(s); key != nil {
 		out = appendShort(out, key)
 	} else {
 		out = appendShort(out, stream)
@@ -58,6 +58,15 @@ func (s *Stored) AppendEnvelope(out []byte, stream string) wire.Envelope {
 	}
 	bigEndian.PutUint16(out[flagsAt:], flags)
 	return out
+}
+
+// routingKey returns nil if the message has none but its stream's name.
+func (s *sections) routingKey(stored *Stored) []byte {
+	key := shortText(s.annotations.get(routingKeyAnnotation))
+	if key == nil && len(stored.routingKey) > 0 {
+		return stored.routingKey
+	}
+	return key
 }
 
 // appendProperty appends a property other than the headers, if the message has it.

@@ -19,6 +19,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"strings"
@@ -83,7 +84,8 @@ var (
 )
 
 var (
-	errRemoteGuest = refusal.Forbidden.Errorf("guest may log in only from loopback")
+	// ErrRemoteGuest is wrapped by that refusal, for which the stream protocol has a code of its own.
+	ErrRemoteGuest = refusal.Forbidden.Errorf("guest may log in only from loopback")
 	errGuestInPage = refusal.Forbidden.Errorf("guest may not log in from a web page")
 )
 
@@ -105,6 +107,9 @@ func (a *Authenticator) Login(ctx context.Context, c Credentials) (*User, error)
 	select {
 	case <-refuseAt.C:
 	case <-ctx.Done():
+	}
+	if errors.Is(cause, ErrRemoteGuest) {
+		return nil, fmt.Errorf("login refused: %w", cause)
 	}
 	if refusal.KindOf(cause) == 0 {
 		return nil, refusal.Forbidden.Errorf("login refused: wrong user name or password")
@@ -175,7 +180,7 @@ func (a *Authenticator) byPassword(ctx context.Context, c Credentials) (*User, e
 	user, host := a.options.FindUser(c.Name), hostOf(c.Remote)
 	switch {
 	case c.Name == Guest && !host.IsLoopback():
-		return nil, errRemoteGuest
+		return nil, ErrRemoteGuest
 	case c.Name == Guest && c.Origin != "":
 		return nil, errGuestInPage
 	case user == nil:

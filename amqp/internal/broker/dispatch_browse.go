@@ -36,8 +36,11 @@ type Found struct {
 }
 
 // Stream finds a stream that the session may read.
-func (s *Session) Stream(name string) (*Queue, error) {
-	q, err := s.queue(auth.Read, name)
+func (s *Session) Stream(name string) (*Queue, error) { return s.stream(auth.Read, name) }
+
+// stream finds a stream that the session may use with that right.
+func (s *Session) stream(right auth.Right, name string) (*Queue, error) {
+	q, err := s.queue(right, name)
 	if err == nil && !q.IsStream() {
 		return nil, refusal.NotFound.Errorf("%s is not a stream", q.label())
 	}
@@ -73,7 +76,7 @@ func (q *Queue) Browse(ctx context.Context, query Query, visit func(Found) error
 			case size >= maxBrowseBytes:
 				return false
 			}
-			found = append(found, Found{Offset: m.Offset, Time: m.Time(), Content: Keep(m)})
+			found = append(found, Found{Offset: m.Offset, Time: m.Time(), Content: q.keep(m)})
 			size, query.Limit = size+len(m.Head)+m.BodySize(), query.Limit-1
 			return true
 		})
@@ -117,6 +120,6 @@ func (q *Queue) cursorFor(query Query) (_ *stream.Cursor, from int64, err error)
 	if err != nil {
 		return nil, 0, err
 	}
-	cursor, err := log.NewCursor(stream.CursorOptions{From: from, Last: query.Last, Until: &stream.Bound{Offset: end}, Selection: selection(query.Filter)})
+	cursor, err := log.NewCursor(stream.CursorOptions{From: from, Last: query.Last, Until: &stream.Bound{Offset: end}, Selection: q.selection(query.Filter)})
 	return cursor, from, err
 }

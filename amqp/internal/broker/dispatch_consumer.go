@@ -50,7 +50,7 @@ const (
 
 // Delivery is a message on its way to a consumer. It is valid only during the call that shows it.
 type Delivery struct {
-	// Message has a wire.Envelope as its Head.
+	// Message has a wire.Envelope of AMQP 0-9-1 as its Head.
 	*stream.Message
 	Redelivered bool
 	// Headers replace any published ones of the same names.
@@ -58,6 +58,9 @@ type Delivery struct {
 	Receipt Receipt
 	// EndMarker is set for the empty delivery that tells the client that the consumer has finished.
 	EndMarker bool
+
+	// converted holds a message that came in AMQP 1.0.
+	converted *stream.Message
 }
 
 // Receipt identifies a delivery to its consumer.

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
-	"github.com/runnel/runnel/amqp/internal/wire"
-	"github.com/runnel/runnel/filter"
 	"github.com/runnel/runnel/stream"
 )
 
@@ -64,20 +62,13 @@ func (c *cursorConsumer) logChanged() {
 	}
 }
 
-func selection(wanted filter.Filter) stream.Selection {
-	if wanted == nil {
-		return stream.Selection{}
-	}
-	return stream.Selection{Filter: wanted, Fields: new(wire.Fields).View}
-}
-
 func (q *Queue) newCursor(reading argument.Reading) (*stream.Cursor, error) {
 	log := q.logs[0]
 	from, err := locate(log, reading.Start)
 	if err != nil {
 		return nil, err
 	}
-	options := stream.CursorOptions{From: from, Last: reading.Last, Selection: selection(reading.Filter)}
+	options := stream.CursorOptions{From: from, Last: reading.Last, Selection: q.selection(reading.Filter)}
 	if until := reading.Until; until != nil {
 		options.Until = &stream.Bound{Offset: until.Offset, Time: until.Time}
 		if until.Anchor == argument.AtEnd {
@@ -112,7 +103,8 @@ func (c *cursorConsumer) Deliver(send func(*Delivery) bool) (stream.Progress, er
 		if c.credit == 0 || c.remaining == 0 {
 			return false
 		}
-		d.Message, d.Headers = m, appendStreamHeaders(d.Headers[:0], m, c.timestamps)
+		d.show(c.queue, m)
+		d.Headers = appendStreamHeaders(d.Headers[:0], m, c.timestamps)
 		d.Receipt = Receipt{offset: c.delivered}
 		if !send(d) {
 			return false

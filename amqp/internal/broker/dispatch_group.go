@@ -155,10 +155,10 @@ func (g *group) leave(options *ConsumerOptions) {
 }
 
 // orderKey hashes a header. Two values that collide are only ordered more than they need be.
-func orderKey(header string) func(head []byte) (uint64, bool) {
+func (q *Queue) orderKey(header string) func(head []byte) (uint64, bool) {
 	seed := maphash.MakeSeed()
 	return func(head []byte) (uint64, bool) {
-		field := wire.Envelope(head).Properties().Headers().Get(header)
+		field := q.envelope(nil, head).Properties().Headers().Get(header)
 		if number, ok := field.Integer(); ok { // 7 and "7" are one value, whatever the width
 			var digits [20]byte
 			return maphash.Bytes(seed, strconv.AppendInt(digits[:0], number, 10)), true
@@ -211,7 +211,7 @@ func (g *group) retryDelays(first Receipt, count int64, outcome Outcome) []argum
 	// What cannot be read is offered again at once, and its reader is told.
 	_ = first.lane.Fetch(func() (int64, bool) { return first.offset + index, index < count }, func(m *stream.Message) bool {
 		if m != nil {
-			all[index] = argument.RetryDelays(wire.Envelope(m.Head).Properties().Headers(), g.settings.RetryDelays)
+			all[index] = argument.RetryDelays(g.queue.envelope(nil, m.Head).Properties().Headers(), g.settings.RetryDelays)
 		}
 		index++
 		return true
@@ -231,7 +231,7 @@ func (g *group) sendDead(p *Publisher, letter *deadLetter) error {
 	added := wire.Headers(nil).AppendInteger(originalOffsetHeader, offset).
 		AppendInteger(deliveryCountHeader, letter.failures).Append(deadReasonHeader, letter.reason)
 	properties := letter.envelope.Properties().WithHeaders(added, argument.ProducerHeader, argument.SequenceHeader)
-	m := &Message{Envelope: letter.envelope.WithProperties(properties), Body: letter.body}
+	m := &Message{Envelope: g.queue.leaving(letter.envelope).WithProperties(properties), Body: letter.body}
 	if !dead.IsStream() { // declared just as the group was made, and free to drop the message
 		return p.keepUnroutable(m)
 	}

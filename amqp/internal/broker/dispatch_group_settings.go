@@ -94,9 +94,9 @@ func (g *group) changeSettings(settings *argument.Group) error {
 
 // applySettings makes settings hold for all that has not been delivered yet.
 func (g *group) applySettings(settings *argument.Group) error {
-	options := stream.GroupOptions{Settings: settings.Arguments.Encode(), Selection: selection(settings.Filter), PauseForRetries: settings.SingleActive}
+	options := stream.GroupOptions{Settings: settings.Arguments.Encode(), Selection: g.queue.selection(settings.Filter), PauseForRetries: settings.SingleActive}
 	if settings.OrderBy != "" {
-		options.OrderKey = orderKey(settings.OrderBy)
+		options.OrderKey = g.queue.orderKey(settings.OrderBy)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()

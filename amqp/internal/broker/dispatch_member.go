@@ -173,7 +173,8 @@ func (m *member) describe(message *stream.Message, a assignment) *Delivery {
 		message = revived(message)
 	}
 	d, queueType := &m.delivery, m.dispatcher.queue.Type()
-	d.Message, d.Receipt, d.Redelivered, d.Headers = message, a.Receipt, a.Redelivered, d.Headers[:0]
+	d.show(m.dispatcher.queue, message)
+	d.Receipt, d.Redelivered, d.Headers = a.Receipt, a.Redelivered, d.Headers[:0]
 	if queueType == argument.Stream {
 		d.Headers = appendStreamHeaders(d.Headers, message, m.timestamps)
 	}

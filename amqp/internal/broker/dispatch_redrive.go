@@ -73,7 +73,7 @@ func (g *group) configureRedriveLane() error {
 	}
 	options := stream.GroupOptions{PauseForRetries: g.settings.SingleActive}
 	if g.settings.OrderBy != "" {
-		options.OrderKey = orderKey(g.settings.OrderBy)
+		options.OrderKey = g.queue.orderKey(g.settings.OrderBy)
 		if err := g.trackKeys(options.OrderKey); err != nil {
 			return err
 		}

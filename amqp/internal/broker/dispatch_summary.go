@@ -74,8 +74,8 @@ func (q *Queue) summarize(ctx context.Context, cursor *int64, wanted filter.Filt
 			return summary, err
 		}
 	}
-	err = q.scan(ctx, examined, stream.CursorOptions{Last: 1, Selection: selection(wanted)}, func(m *stream.Message) bool {
-		summary.Last = &Found{Offset: m.Offset, Time: m.Time(), Content: Keep(m)}
+	err = q.scan(ctx, examined, stream.CursorOptions{Last: 1, Selection: q.selection(wanted)}, func(m *stream.Message) bool {
+		summary.Last = &Found{Offset: m.Offset, Time: m.Time(), Content: q.keep(m)}
 		return false
 	})
 	if err != nil || summary.Last == nil {
@@ -91,7 +91,7 @@ func (q *Queue) summarize(ctx context.Context, cursor *int64, wanted filter.Filt
 	if wanted == nil && held.Messages == held.Next-held.First {
 		summary.Unread = min(max(0, unread.End-unread.First), maxUnread)
 	} else if unread.First < unread.End {
-		err = q.scan(ctx, unread, stream.CursorOptions{From: unread.First, Selection: selection(wanted)}, func(*stream.Message) bool {
+		err = q.scan(ctx, unread, stream.CursorOptions{From: unread.First, Selection: q.selection(wanted)}, func(*stream.Message) bool {
 			summary.Unread++
 			return summary.Unread < maxUnread
 		})

@@ -29,6 +29,8 @@ type ConnectionInfo struct {
 	ChannelMax, FrameMax, Heartbeat   int
 	BytesReceived, BytesSent          int64
 	Channels                          []ChannelInfo
+	// Stream is nil unless the connection speaks the stream protocol.
+	Stream *StreamInfo
 }
 
 // ChannelInfo describes a channel at one moment.

@@ -48,6 +48,8 @@ type Queue struct {
 	deleted   bool
 	consumers map[*ConsumerOptions]struct{}
 	groups    map[string]*group
+	// activeGroups are the single active consumers of the stream protocol, by name.
+	activeGroups map[string]*activeGroup
 	// unused deletes a queue with x-expires.
 	unused   *time.Timer
 	lastUsed time.Time

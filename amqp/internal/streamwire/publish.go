@@ -164,3 +164,8 @@ func ParseOutcomes(frame Frame, visit func(publisher ID, id uint64, code Code)) 
 	}
 	return nil
 }
+
+// PeekList returns the publisher and the count of the frame at the front, which a List built.
+func PeekList(frames []byte) (publisher ID, count int64) {
+	return ID(frames[headBytes]), int64(bigEndian.Uint32(frames[headBytes+1:]))
+}

@@ -1,0 +1,173 @@
+package broker
+
+import (
+	"github.com/runnel/runnel/amqp/internal/argument"
+	"github.com/runnel/runnel/filter"
+	"github.com/runnel/runnel/stream"
+)
+
+// SubscriptionOptions describe a consumer of the stream protocol. They must not change once it has started.
+type SubscriptionOptions struct {
+	// ConsumerOptions list it with the stream's other consumers. Its Wake says that a Feed may have more.
+	ConsumerOptions
+	// Filter is nil to match everything.
+	Filter filter.Filter
+	// Gone is called once the stream is deleted. It must not block or call the broker.
+	Gone func()
+}
+
+// Subscription is a consumer that gets messages as they are stored, settles
+// none, and may start again anywhere. Its methods are safe for concurrent use.
+type Subscription struct {
+	queue   *Queue
+	options *SubscriptionOptions
+	unwatch func()
+	// group is set for a single active consumer, with the function that tells it its turn. Queue.mu guards both.
+	group *activeGroup
+	tell  func(active bool)
+}
+
+// Subscribe starts a subscription, which must be cancelled, once.
+func (s *Session) Subscribe(options *SubscriptionOptions) (*Subscription, error) {
+	options.Session = s
+	q, err := s.Stream(options.Queue)
+	if err != nil {
+		return nil, err
+	}
+	if err := q.addConsumer(&options.ConsumerOptions, func() error { return nil }); err != nil {
+		return nil, err
+	}
+	return &Subscription{queue: q, options: options, unwatch: q.watch(options.Wake, options.Gone)}, nil
+}
+
+// watch calls grown when more of a stream can be read, and gone once it is deleted, even if it already is.
+func (q *Queue) watch(grown, gone func()) (stop func()) {
+	log := q.logs[0]
+	stop = log.Watch(func() {
+		if log.Deleted() {
+			gone()
+		} else {
+			grown()
+		}
+	})
+	if log.Deleted() {
+		gone()
+	}
+	return stop
+}
+
+// Gone reports whether the stream has been deleted.
+func (s *Subscription) Gone() bool { return s.queue.logs[0].Deleted() }
+
+// Cancel ends the subscription. A feed that is being read meanwhile comes to no harm.
+func (s *Subscription) Cancel() {
+	s.unwatch()
+	s.leave()
+	s.queue.removeConsumer(&s.options.ConsumerOptions)
+}
+
+// Span returns the oldest and newest offsets that a stream holds, or -1 for both.
+func (q *Queue) Span() (oldest, newest int64, err error) {
+	held, err := q.logs[0].Stats()
+	if err != nil || held.Messages == 0 {
+		return -1, -1, q.explain(err)
+	}
+	newest, err = q.logs[0].Newest()
+	return held.First, newest, q.explain(err)
+}
+
+// Queue is the stream.
+func (s *Subscription) Queue() *Queue { return s.queue }
+
+// A client pays more for a chunk than for a few messages that it drops, so a
+// filtered feed fills the short gaps between matches.
+const (
+	// maxGapMessages and maxGapBytes bound a gap that is filled.
+	maxGapMessages = 16
+	maxGapBytes    = 8 << 10
+	// maxDenseMisses in a row send a feed back to skipping by summaries.
+	maxDenseMisses = 256
+)
+
+// Feed reads a subscription's messages from some position on. It is not safe for concurrent use.
+type Feed struct {
+	// Filler is set while the message that is shown does not match. It follows a
+	// match or another filler, and is worth sending only if a match follows it.
+	Filler bool
+
+	queue     *Queue
+	selection stream.Selection
+	cursor    *stream.Cursor
+	// dense is set while the cursor shows every message, and the feed applies the filter.
+	dense bool
+	// lastMatch is the offset of the latest match, and gapBytes the size of what has followed it.
+	lastMatch, gapBytes int64
+}
+
+// Open returns a feed.
+func (s *Subscription) Open(position argument.Position) (*Feed, error) {
+	q := s.queue
+	from, err := locate(q.logs[0], position)
+	if err != nil {
+		return nil, q.explain(err)
+	}
+	f := &Feed{queue: q, selection: q.selection(s.options.Filter), lastMatch: -maxDenseMisses}
+	return f, f.MoveTo(from)
+}
+
+// Position is the offset from which the feed will read next.
+func (f *Feed) Position() int64 { return f.cursor.Position() }
+
+// MoveTo makes that offset the next to be read.
+func (f *Feed) MoveTo(offset int64) (err error) {
+	options := stream.CursorOptions{From: offset}
+	if !f.dense {
+		options.Selection = f.selection
+	}
+	f.cursor, err = f.queue.logs[0].NewCursor(options)
+	return f.queue.explain(err)
+}
+
+// Read shows messages to visit, as stream.Cursor.Read does. Only a filtered feed
+// yields, since the visitor sees all the work of any other. Its next Read is then part of a long scan.
+func (f *Feed) Read(visit func(*stream.Message) bool) (progress stream.Progress, err error) {
+	if f.selection.Filter != nil {
+		progress, err = f.readFiltered(visit)
+		return progress, f.queue.explain(err)
+	}
+	for progress = stream.Yielded; progress == stream.Yielded && err == nil; {
+		progress, err = f.cursor.Read(visit)
+	}
+	return progress, f.queue.explain(err)
+}
+
+func (f *Feed) readFiltered(visit func(*stream.Message) bool) (stream.Progress, error) {
+	switching := false
+	progress, err := f.cursor.Read(func(m *stream.Message) bool {
+		gap := m.Offset - f.lastMatch - 1
+		f.Filler = f.dense && !f.selection.Filter.Match(f.selection.Fields(m.Head))
+		switching = f.Filler && gap >= maxDenseMisses || !f.dense && gap > 0 && gap <= maxGapMessages
+		switch {
+		case switching:
+			return false
+		case f.Filler:
+			f.gapBytes += m.Size
+			return gap >= maxGapMessages || f.gapBytes > maxGapBytes || visit(m)
+		case !visit(m):
+			return false
+		}
+		f.lastMatch, f.gapBytes = m.Offset, 0
+		return true
+	})
+	if switching && err == nil {
+		f.dense = !f.dense
+		err = f.MoveTo(f.Position())
+	}
+	return progress, err
+}
+
+// CountDelivered counts messages that have been sent.
+func (f *Feed) CountDelivered(count int64) { f.queue.countDelivered(count) }
+
+// Filtered reports whether the feed passes over any messages.
+func (f *Feed) Filtered() bool { return f.selection.Filter != nil }

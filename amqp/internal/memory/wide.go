@@ -1,0 +1,28 @@
+package memory
+
+import "sync"
+
+// wideBufferUnits write buffers hold a chunk of 1 MiB, and what was gathered before it.
+const wideBufferUnits = 9
+
+// WideBuffer takes the place of a WriteBuffer for a delivery that must be whole before any of it is sent.
+type WideBuffer [wideBufferUnits * WriteBufferBytes]byte
+
+var wideBuffers = sync.Pool{New: func() any { return new(WideBuffer) }}
+
+// TakeWideBuffer lends a buffer until GiveWideBuffer, or returns nil. It leaves
+// half of the quota to the ordinary write buffers, which serve more connections.
+func (b *Budget) TakeWideBuffer() *WideBuffer {
+	used := b.writeBuffers.used.Add(wideBufferUnits)
+	if used > b.writeBuffers.limit/2 {
+		b.writeBuffers.used.Add(-wideBufferUnits)
+		return nil
+	}
+	return wideBuffers.Get().(*WideBuffer)
+}
+
+// GiveWideBuffer ends a loan. The caller must keep no part of the buffer.
+func (b *Budget) GiveWideBuffer(buffer *WideBuffer) {
+	wideBuffers.Put(buffer)
+	b.writeBuffers.used.Add(-wideBufferUnits)
+}
