@@ -73,9 +73,12 @@ type dispatcher struct {
 	// passTime is the broker's uptime when the latest pass began.
 	passTime time.Duration
 	dying    []death
-	err      error
-	alarm    *time.Timer
-	watches  []func()
+	// roomless are dead messages that the disk had no room to move, as of the uptime roomlessAt.
+	roomless   []death
+	roomlessAt time.Duration
+	err        error
+	alarm      *time.Timer
+	watches    []func()
 }
 
 func (d *dispatcher) init(q *Queue, r rules, groups ...*stream.Group) {
@@ -152,7 +155,7 @@ func (d *dispatcher) pass() (more bool) {
 	}
 	now := d.queue.vhost.broker.store.Now()
 	d.passTime = d.queue.vhost.broker.uptime()
-	var due time.Time
+	due := d.retryRoomless(now)
 	// Once a lane is left with something, those below it may only lose what has expired.
 	assigning := len(d.members) > 0
 	for _, l := range d.lanes {

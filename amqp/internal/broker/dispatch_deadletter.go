@@ -3,6 +3,8 @@ package broker
 import (
 	"bytes"
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -41,7 +43,7 @@ type deadLetter struct {
 
 // markDead marks an offered message to die, unless enough are dying already.
 func (d *dispatcher) markDead(receipt Receipt, reason string) bool {
-	if len(d.dying) >= maxDying {
+	if len(d.dying)+len(d.roomless) >= maxDying {
 		return false
 	}
 	d.dying = append(d.dying, death{Receipt: receipt, reason: reason})
@@ -68,7 +70,12 @@ func (d *dispatcher) moveDeadLetters() {
 	q := d.queue
 	publisher := q.vhost.newMover()
 	for len(dying) > 0 {
-		if err := d.moveSomeLetters(publisher, &dying); err != nil {
+		err := d.moveSomeLetters(publisher, &dying)
+		if errors.Is(err, stream.ErrNoRoom) {
+			d.keepRoomless(dying)
+			return
+		}
+		if err != nil {
 			// The rest stay unsettled, and so come back after a restart.
 			if !errors.Is(err, stream.ErrDeleted) {
 				q.vhost.broker.logger.Error("could not move dead messages", "vhost", q.vhost.name, "queue", q.Name, "error", err)
@@ -83,7 +90,33 @@ func (d *dispatcher) moveSomeLetters(publisher *Publisher, dying *[]death) error
 	b.bulk.Lock()
 	defer b.bulk.Unlock()
 	letters, err := readLetters(dying)
-	return errors.Join(err, d.moveLetters(publisher, letters))
+	moved, failure := d.moveLetters(publisher, letters)
+	var unmoved []death
+	for _, letter := range letters[moved:] {
+		unmoved = append(unmoved, letter.death)
+	}
+	*dying = slices.Insert(*dying, 0, unmoved...)
+	return errors.Join(err, failure)
+}
+
+func (d *dispatcher) keepRoomless(deaths []death) {
+	d.mu.Lock()
+	d.roomless = append(d.roomless, deaths...)
+	d.roomlessAt = d.queue.vhost.broker.uptime()
+	d.mu.Unlock()
+	d.wake() // to set the alarm
+}
+
+// retryRoomless has the messages that found no room die again, or returns when it will.
+func (d *dispatcher) retryRoomless(now time.Time) (due time.Time) {
+	if len(d.roomless) == 0 {
+		return time.Time{}
+	}
+	if wait := d.roomlessAt + roomRetryInterval - d.passTime; wait > 0 {
+		return now.Add(wait)
+	}
+	d.dying, d.roomless = append(d.roomless, d.dying...), nil
+	return time.Time{}
 }
 
 // readLetters reads the first deaths, as far as they are of one lane and fit, and removes them from the list.
@@ -116,7 +149,10 @@ func readLetters(dying *[]death) (letters []deadLetter, err error) {
 	return letters, err
 }
 
-func (d *dispatcher) moveLetters(publisher *Publisher, letters []deadLetter) (err error) {
+// moveLetters returns how many of the letters, from the first, it has committed.
+func (d *dispatcher) moveLetters(publisher *Publisher, letters []deadLetter) (moved int, err error) {
+	staged := 0
+	defer func() { d.queue.vhost.broker.Counters.DeadLettered.Add(int64(moved)) }()
 	for index := range letters {
 		letter := &letters[index]
 		if letter.large != nil {
@@ -129,10 +165,16 @@ func (d *dispatcher) moveLetters(publisher *Publisher, letters []deadLetter) (er
 		}
 		if err == nil {
 			publisher.batch.Settle(letter.lane.Group, letter.offset)
-			d.queue.vhost.broker.Counters.DeadLettered.Add(1)
+			staged++
 			err = publisher.endMove()
+		}
+		if err == nil && publisher.batch.Empty() {
+			moved = staged
 		}
 	}
 	_, failure := publisher.Commit()
-	return errors.Join(err, failure)
+	if failure == nil {
+		moved = staged
+	}
+	return moved, errors.Join(err, failure)
 }

@@ -58,7 +58,8 @@ func (g *group) move(offset int64) (stream.Ticket, error) {
 			}
 		})
 	}
-	g.dying = slices.DeleteFunc(g.dying, func(each death) bool { return !each.lane.redriven })
+	isReset := func(each death) bool { return !each.lane.redriven }
+	g.dying, g.roomless = slices.DeleteFunc(g.dying, isReset), slices.DeleteFunc(g.roomless, isReset)
 	return g.stored.Reset(offset)
 }
 

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"math"
 
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -56,6 +57,10 @@ func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate
 		}
 	}
 	ticket, err := p.Commit()
+	// It cannot wait for room, as it holds up every other large write.
+	if errors.Is(err, stream.ErrNoRoom) {
+		return nil, 0, refusal.Invalid.Errorf("%v for a transaction of %d bytes: nothing was committed", err, total)
+	}
 	return fates, ticket, err
 }
 

@@ -74,11 +74,13 @@ func (b *Broker) releaseDelayed() {
 	for !b.stopped() {
 		due, next, err := b.store.Due(maxReleaseBytes)
 		err = errors.Join(err, b.release(due))
-		if err != nil {
+		if err != nil && !errors.Is(err, stream.ErrNoRoom) {
 			b.logger.Error("could not route delayed messages", "error", err)
 		}
 		var alarm <-chan time.Time
 		switch {
+		case errors.Is(err, stream.ErrNoRoom):
+			alarm = time.After(roomRetryInterval)
 		case err != nil:
 			alarm = time.After(idleCheckInterval)
 		case !next.IsZero():

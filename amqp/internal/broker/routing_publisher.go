@@ -58,7 +58,9 @@ type Publisher struct {
 	ticket     stream.Ticket
 	published  int64
 	// failure is that of any commit. It lasts, or the next ticket would vouch for what was lost.
-	failure error
+	failure    error
+	roomWait   roomWait
+	admissions []admission
 
 	// allowed is the last exchange that allowedUser was found to have the right to write to.
 	allowed     *Exchange
@@ -239,6 +241,7 @@ func (p *Publisher) enqueue(q *Queue, m *Message) (accepted bool) {
 	if !q.backlog.letIn(entry.Size) {
 		return false
 	}
+	p.noteAdmission(q, entry.Size)
 	var priority int64
 	if len(q.logs) > 1 {
 		priority = min(m.Envelope.Properties().Number(wire.Priority), int64(len(q.logs)-1))
@@ -276,7 +279,7 @@ func (p *Publisher) endMove() (err error) {
 
 // Commit writes the batch. Once the ticket is synced, all that was ever given to the publisher is safe.
 func (p *Publisher) Commit() (stream.Ticket, error) {
-	ticket, err := p.vhost.broker.store.Commit(&p.batch)
+	ticket, err := p.commitBatch()
 	if ticket == 0 && err == nil && p.published > 0 {
 		// A node that has lost the lead must not confirm what it did not write.
 		ticket, err = p.vhost.broker.store.CommitEmpty()
@@ -302,5 +305,5 @@ func (p *Publisher) SetFrugal(frugal bool) {
 
 // Shrink gives up the buffers of a publisher that has committed.
 func (p *Publisher) Shrink() {
-	*p = Publisher{vhost: p.vhost, session: p.session, splitBytes: p.splitBytes, ticket: p.ticket, failure: p.failure}
+	*p = Publisher{vhost: p.vhost, session: p.session, splitBytes: p.splitBytes, ticket: p.ticket, failure: p.failure, roomWait: p.roomWait}
 }

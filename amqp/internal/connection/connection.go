@@ -110,6 +110,7 @@ func (c *Connection) Serve() {
 		return
 	}
 	c.publisher = c.session.NewPublisher()
+	c.publisher.WaitForRoom(c.alive, c.tellRoomWait)
 	c.input.release()
 	go c.writer.serve()
 	cause := c.guard(func() error {

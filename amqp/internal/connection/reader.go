@@ -169,6 +169,8 @@ func (c *Connection) await(event <-chan struct{}, limit time.Duration) (timedOut
 	}
 }
 
+const lowOnDisk = "low on disk"
+
 // awaitWritable holds a publisher back while the disk is low or damaged.
 func (c *Connection) awaitWritable() error {
 	store, changed := c.store, make(chan struct{}, 1)
@@ -177,7 +179,7 @@ func (c *Connection) awaitWritable() error {
 	if health.Writable() {
 		return nil
 	}
-	reason := "low on disk"
+	reason := lowOnDisk
 	if health.Damage != nil {
 		reason = "stored data is damaged"
 	}
@@ -190,6 +192,16 @@ func (c *Connection) awaitWritable() error {
 	}
 	c.setBlocked(false, &wire.ConnectionUnblocked{})
 	return nil
+}
+
+// tellRoomWait tells the client that a commit waits for room on disk, or has it now.
+func (c *Connection) tellRoomWait(waiting bool) {
+	var notice wire.Method = &wire.ConnectionUnblocked{}
+	if waiting {
+		notice = &wire.ConnectionBlocked{Reason: lowOnDisk}
+	}
+	c.setBlocked(waiting, notice)
+	c.writer.wake()
 }
 
 func (c *Connection) setBlocked(blocked bool, notice wire.Method) {

@@ -2,10 +2,12 @@ package manage
 
 import (
 	"encoding/base64"
+	"errors"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/stream"
 )
 
 type publication struct {
@@ -34,11 +36,13 @@ func (r *request) publish() error {
 	}
 	publisher := session.NewPublisher()
 	fate, err := publisher.Publish(message)
-	if err != nil {
-		return err
+	var ticket stream.Ticket
+	if err == nil {
+		ticket, err = publisher.Commit()
 	}
-	ticket, err := publisher.Commit()
-	if err != nil {
+	if errors.Is(err, stream.ErrNoRoom) {
+		return unavailable("publishing is blocked: " + err.Error())
+	} else if err != nil {
 		return err
 	}
 	if err := r.Broker.Store().Await(ticket); err != nil {

@@ -1,0 +1,73 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/runnel/runnel/stream"
+)
+
+// roomRetryInterval is how often messages that found no room on disk are tried again.
+const roomRetryInterval = 250 * time.Millisecond
+
+// roomWait is how a publisher waits for room on disk.
+type roomWait struct {
+	alive   context.Context
+	blocked func(bool)
+}
+
+// admission is a message in a publisher's batch that a full queue has counted.
+type admission struct {
+	backlog *backlog
+	size    int64
+}
+
+// WaitForRoom makes the publisher wait, until the context ends, whenever the disk
+// has no room for its batch. Blocked is told when a wait begins and when it
+// succeeds. Without this, the commit fails with stream.ErrNoRoom.
+func (p *Publisher) WaitForRoom(alive context.Context, blocked func(bool)) {
+	p.roomWait = roomWait{alive, blocked}
+}
+
+// commitBatch leaves the batch empty, whatever the outcome.
+func (p *Publisher) commitBatch() (stream.Ticket, error) {
+	ticket, err := p.vhost.broker.store.Commit(&p.batch)
+	if errors.Is(err, stream.ErrNoRoom) && p.roomWait.alive != nil {
+		ticket, err = p.commitWhenThereIsRoom()
+	}
+	if err != nil {
+		p.batch = stream.Batch{}
+		for _, each := range p.admissions {
+			each.backlog.admitted.Add(-1)
+			each.backlog.admittedBytes.Add(-each.size)
+		}
+	}
+	clear(p.admissions)
+	p.admissions = p.admissions[:0]
+	return ticket, err
+}
+
+func (p *Publisher) commitWhenThereIsRoom() (stream.Ticket, error) {
+	p.roomWait.blocked(true)
+	for {
+		select {
+		case <-p.roomWait.alive.Done():
+			return 0, context.Cause(p.roomWait.alive)
+		case <-time.After(roomRetryInterval):
+		}
+		ticket, err := p.vhost.broker.store.Commit(&p.batch)
+		if !errors.Is(err, stream.ErrNoRoom) {
+			p.roomWait.blocked(false)
+			return ticket, err
+		}
+	}
+}
+
+// noteAdmission remembers a message that a queue with a limit has counted, which
+// would otherwise take up a place for good if the batch were never written.
+func (p *Publisher) noteAdmission(q *Queue, size int64) {
+	if limits := q.settings.Load(); rejects(limits) && bounded(limits) {
+		p.admissions = append(p.admissions, admission{q.backlog, size})
+	}
+}

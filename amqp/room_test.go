@@ -1,0 +1,75 @@
+package amqp_test
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/stream"
+)
+
+// onSmallVolume runs a server on a volume of 64 MiB, whose free mebibytes the test sets.
+func onSmallVolume(t *testing.T, test func(*testing.T, *amqptest.Server, func(free uint64))) {
+	synctest.Test(t, func(t *testing.T) {
+		files := vfs.NewMem()
+		setFree := func(free uint64) {
+			files.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: free << 20, TotalBytes: 64 << 20})
+			time.Sleep(time.Second)
+		}
+		setFree(64)
+		test(t, amqptest.Start(t, amqptest.Options{Store: stream.Options{FS: files}, Pipes: true}), setFree)
+	})
+}
+
+func TestMessageThatDoesNotFitWaitsForRoom(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		channel, publisher, transactional := server.Channel(), server.Raw(), server.Raw()
+		channel.DeclareQueue("q", amqp091.Table{"x-max-length": 2, "x-overflow": "reject-publish"})
+		amqptest.Call[*wire.ConfirmSelectOk](publisher, 1, &wire.ConfirmSelect{})
+		amqptest.Call[*wire.TxSelectOk](transactional, 1, &wire.TxSelect{})
+		setFree(7) // which is above the limit
+		body := make([]byte, 2<<20)
+
+		transactional.Publish(1, &wire.BasicPublish{RoutingKey: "q"}, nil, body)
+		transactional.Send(1, &wire.TxCommit{})
+		if closed := amqptest.Expect[*wire.ChannelClose](transactional); closed.Code != 406 || !strings.Contains(closed.Text, "free disk space") {
+			t.Errorf("the transaction got %+v", closed)
+		}
+		publisher.Publish(1, &wire.BasicPublish{RoutingKey: "q"}, nil, body)
+		amqptest.Expect[*wire.ConnectionBlocked](publisher)
+		channel.SendText("q", "small") // in the place that the transaction gave up
+
+		setFree(64)
+		amqptest.Expect[*wire.ConnectionUnblocked](publisher)
+		amqptest.Expect[*wire.BasicAck](publisher)
+		if count := channel.Count("q"); count != 2 {
+			t.Errorf("the queue has %d messages", count)
+		}
+	})
+}
+
+func TestMovesWaitForRoomAndHappenOnce(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		channel := server.Channel()
+		channel.DeclareQueue("moved", nil)
+		channel.DeclareQueue("q", amqp091.Table{"x-message-ttl": 5000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "moved"})
+		channel.SendText("q", "first", "second")
+		channel.Send("", "moved", amqp091.Publishing{Headers: amqp091.Table{"x-delay-level": 2}})
+		for _, step := range []struct {
+			free  uint64
+			moved int
+		}{{3, 0}, {64, 3}} {
+			setFree(step.free)
+			time.Sleep(10 * time.Second)
+			if count := channel.Count("moved"); count != step.moved {
+				t.Errorf("with %d MiB free, %d messages were moved", step.free, count)
+			}
+		}
+	})
+}
