@@ -61,7 +61,7 @@ func (e *Engine) openPebble(mode access) error {
 		DisableConsistencyCheck:     mode == readWhatIsLeft,
 		DisableWAL:                  e.options.NoWAL,
 		Logger:                      pebbleLogger{e},
-		CacheSize:                   e.options.CacheBytes - e.options.TailCacheBytes() + restingMemtables*unit,
+		CacheSize:                   e.pebbleCacheBytes(),
 		MemTableSize:                uint64(unit), // which also sizes the write-ahead logs, and so bounds recovery time
 		MaxManifestFileSize:         unit,
 		MemTableStopWritesThreshold: memtableLimit,
@@ -104,6 +104,16 @@ func (e *Engine) openPebble(mode access) error {
 	}
 	e.db = db
 	return nil
+}
+
+// pebbleCacheBytes adds what Pebble will take out for its memtables, unless the
+// cache is too small to hold a chunk, and so is meant to be off.
+func (e *Engine) pebbleCacheBytes() int64 {
+	blocks := e.options.CacheBytes - e.options.TailCacheBytes()
+	if blocks < format.PartBytes {
+		return blocks
+	}
+	return blocks + restingMemtables*e.room.unit
 }
 
 func (e *Engine) handleBackgroundError(err error) {
