@@ -16,6 +16,9 @@ func (w *write) append(p *pendingAppend, now int64) error {
 	if log.deleting {
 		return nil
 	}
+	if p.hasPlacements {
+		return w.appendPlaced(p, now)
+	}
 	change := log.latest()
 	hasLargeBody, err := w.resolveSpecial(p, &change.head)
 	if err != nil || p.count == 0 {
@@ -28,7 +31,7 @@ func (w *write) append(p *pendingAppend, now int64) error {
 	} else {
 		w.extendTail(&change, b, p.records)
 	}
-	change.head.Tally = format.Tally{Next: b.First + b.Count, Bytes: change.head.Bytes + p.size, Newest: b.Arrival}
+	change.head.Next, change.head.Bytes, change.head.Newest = b.First+b.Count, change.head.Bytes+p.size, b.Arrival
 	w.changeLog(change)
 	return err
 }

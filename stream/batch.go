@@ -39,17 +39,19 @@ type Batch struct {
 	// Creations come before appends, and all other changes after them.
 	creations, changes []func(*write) error
 	settlements        []settlement
+	removals           []*pendingRemoval // by log ID
 	bytes              int
 	unschedules        bool
 }
 
 // pendingAppend is the encoded records for one log.
 type pendingAppend struct {
-	log         *Log
-	records     []byte
-	count, size int64
-	hasTerms    bool
-	special     []specialRecord
+	log           *Log
+	records       []byte
+	count, size   int64
+	hasTerms      bool
+	hasPlacements bool
+	special       []specialRecord
 }
 
 // specialRecord is a record that the commit must look at by itself.
@@ -59,6 +61,7 @@ type specialRecord struct {
 	producer   string
 	sequence   int64
 	largeBody  []byte
+	placement  *placement
 }
 
 type settlement struct {
@@ -71,16 +74,26 @@ type settlement struct {
 // until the batch is committed.
 func (b *Batch) Append(log *Log, entry *Entry) {
 	p := b.pendingFor(log)
-	start := len(p.records)
+	start := b.addRecord(p, entry)
+	if len(entry.Producer) > 0 || entry.large() {
+		b.addSpecial(p, entry, specialRecord{start: start, producer: string(entry.Producer), sequence: entry.Sequence})
+	}
+}
+
+// addRecord encodes the entry, and returns where its record starts.
+func (b *Batch) addRecord(p *pendingAppend, entry *Entry) (start int) {
+	start = len(p.records)
 	p.records = format.AppendRecord(p.records, entry.Size, entry.Terms, entry.Head, entry.Body)
 	p.count++
 	p.size += entry.Size
 	p.hasTerms = p.hasTerms || len(entry.Terms) > 0
 	b.bytes += len(p.records) - start
-	if len(entry.Producer) == 0 && !entry.large() {
-		return
-	}
-	special := specialRecord{start: start, end: len(p.records), size: entry.Size, producer: string(entry.Producer), sequence: entry.Sequence}
+	return start
+}
+
+// addSpecial marks the last record as special.
+func (b *Batch) addSpecial(p *pendingAppend, entry *Entry, special specialRecord) {
+	special.end, special.size = len(p.records), entry.Size
 	if entry.large() {
 		special.largeBody = entry.Body
 		b.bytes += len(entry.Body)
@@ -189,7 +202,7 @@ func (b *Batch) Bytes() int { return b.bytes }
 
 // Empty reports whether the batch changes nothing.
 func (b *Batch) Empty() bool {
-	return len(b.appends)+len(b.creations)+len(b.changes)+len(b.settlements) == 0
+	return len(b.appends)+len(b.creations)+len(b.changes)+len(b.settlements)+len(b.removals) == 0
 }
 
 // maxRetainedRecordBytes bounds the buffers that a Batch keeps for its next use.
@@ -216,10 +229,13 @@ func (b *Batch) reset() {
 // until it is synced.
 //
 // The one failure that leaves the batch as it is, to be committed later, is
-// ErrNoRoom. A batch that stores no message never gets that.
+// ErrNoRoom. A batch that stores or removes no message never gets that.
 func (s *Store) Commit(b *Batch) (Ticket, error) {
 	if b.Empty() {
 		return 0, nil
+	}
+	if len(b.removals) > 0 {
+		return s.commitWithRemovals(b)
 	}
 	reserved, err := s.reserve(b.bytes, b.purpose())
 	if err != nil {
@@ -227,33 +243,47 @@ func (s *Store) Commit(b *Batch) (Ticket, error) {
 	}
 	defer s.engine.Release(reserved)
 	defer b.reset()
-	slices.SortFunc(b.settlements, func(x, y settlement) int { return cmp.Compare(x.group.id, y.group.id) })
-	var groups []*Group
-	for _, each := range b.settlements {
-		if len(groups) == 0 || groups[len(groups)-1] != each.group {
-			groups = append(groups, each.group)
-			each.group.mu.Lock()
-		}
-	}
-	defer func() {
-		for _, group := range groups {
-			group.mu.Unlock()
-		}
-	}()
+	groups := b.lockGroups(nil)
+	defer unlockGroups(groups)
 	return s.write(func(w *write) error {
 		if err := b.stage(w); err != nil {
 			return err
 		}
-		// Settling changes memory at once, so it follows all that can fail.
-		for _, each := range b.settlements {
-			each.group.settle(each.offset, 1)
-		}
-		for _, group := range groups {
-			group.save(w)
-			w.urgent = w.urgent || !group.log.options.Async
-		}
+		b.settle(w, groups)
 		return nil
 	})
+}
+
+// lockGroups locks the given groups and those that the batch settles in, and returns them all.
+func (b *Batch) lockGroups(groups []*Group) []*Group {
+	for _, each := range b.settlements {
+		if len(groups) == 0 || groups[len(groups)-1] != each.group {
+			groups = append(groups, each.group)
+		}
+	}
+	slices.SortFunc(groups, func(x, y *Group) int { return cmp.Compare(x.id, y.id) })
+	groups = slices.Compact(groups)
+	for _, group := range groups {
+		group.mu.Lock()
+	}
+	return groups
+}
+
+func unlockGroups(groups []*Group) {
+	for _, group := range groups {
+		group.mu.Unlock()
+	}
+}
+
+// settle changes memory at once, so it must follow all of a write that can fail.
+func (b *Batch) settle(w *write, groups []*Group) {
+	for _, each := range b.settlements {
+		each.group.settle(each.offset, 1)
+	}
+	for _, group := range groups {
+		group.save(w)
+		w.urgent = w.urgent || !group.log.options.Async
+	}
 }
 
 func (b *Batch) stage(w *write) error {

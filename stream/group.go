@@ -48,6 +48,7 @@ type Group struct {
 	suspectBelow int64
 	// unselectedBelow is an offset up to which nothing from the position on is selected.
 	unselectedBelow int64
+	unread          unreadCount
 
 	// passedBytes is the size of all before the position, and returnedBytes that of the ready
 	// and requeued messages that are not in unmeasured. They are kept only for a consumed log.
@@ -209,8 +210,9 @@ func (g *Group) NextDue() time.Time {
 func (g *Group) Purge() int64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	visible := g.log.view().visible
-	purged := g.log.messagesBetween(g.cursor.position, visible.Next)
+	v := g.log.view()
+	visible := v.visible
+	purged, _ := g.countUnread(v) // a failure is damage, which Health reports
 	for len(g.requeued) > 0 {
 		g.readyRequeued()
 	}
@@ -249,11 +251,15 @@ func (g *Group) Stats() (GroupStats, error) {
 	if err != nil {
 		return GroupStats{}, err
 	}
+	unread, err := g.countUnread(v)
+	if err != nil {
+		return GroupStats{}, err
+	}
 	behind := int64(len(g.ready)+len(g.requeued)) + g.ordering.blockedCount()
 	stats := GroupStats{
-		Position: g.cursor.position, Unread: behind + g.log.messagesBetween(g.cursor.position, v.visible.Next),
+		Position: g.cursor.position, Unread: behind + unread,
 		Out: g.unsettledCount - behind - int64(len(g.waiting)), Waiting: int64(len(g.waiting)), Trimmed: g.trimmed,
-		Appended: v.visible.Next, AppendedBytes: v.visible.Bytes,
+		Appended: v.visible.Next - v.visible.Skipped, AppendedBytes: v.visible.Bytes,
 	}
 	if g.log.options.Consumed {
 		stats.UnreadBytes = v.visible.Bytes - g.passedBytes + g.returnedBytes

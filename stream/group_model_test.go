@@ -86,6 +86,8 @@ func (h *groupHistory) step() {
 	switch roll := h.random.IntN(100); {
 	case roll < 15:
 		h.appendSome()
+	case roll < 18:
+		h.eraseSome()
 	case roll < 40:
 		h.offer(pick(h.random, 0, 1, 5, 80))
 	case roll < 80:
@@ -129,7 +131,9 @@ func (h *groupHistory) appendSome() {
 		h.log.messages = append(h.log.messages, received{offset: offset, arrival: h.clock.Load(), size: entry.Size, head: string(entry.Head), body: string(entry.Body)})
 	}
 	h.commit(&b)
-	h.log.retain(0)
+	if !h.consumed {
+		h.log.retain(0)
+	}
 }
 
 func (h *groupHistory) blocked(offset int64) bool {
@@ -174,7 +178,7 @@ func (h *groupHistory) offer(limit int) {
 	}
 	paused := len(ready) > limit || retrying
 	for ; !paused && h.position < int64(len(h.log.messages)); h.position++ {
-		if selection := h.settings.Filter; selection != nil && !selection.Match(headFields(h.log.messages[h.position].head)) {
+		if selection := h.settings.Filter; h.log.holes[h.position] || selection != nil && !selection.Match(headFields(h.log.messages[h.position].head)) {
 			continue
 		}
 		blocked := h.blocked(h.position)
@@ -249,15 +253,25 @@ func (h *groupHistory) restart() {
 func (h *groupHistory) purge() {
 	ready := h.offsets(h.ready)
 	next := int64(len(h.log.messages))
-	equal(h.t, "purged", h.group.Purge(), int64(len(ready))+next-h.position)
+	equal(h.t, "purged", h.group.Purge(), int64(len(ready))+h.countAhead(next))
 	for _, offset := range ready {
 		delete(h.unsettled, offset)
 	}
 	h.position = next
 }
 
+// countAhead counts the messages from the position up to an offset.
+func (h *groupHistory) countAhead(end int64) (count int64) {
+	for offset := h.position; offset < end; offset++ {
+		if !h.log.holes[offset] {
+			count++
+		}
+	}
+	return count
+}
+
 func (h *groupHistory) followRetention() {
-	h.trimmed += max(0, h.log.floor-h.position)
+	h.trimmed += h.countAhead(h.log.floor)
 	h.position = max(h.position, h.log.floor)
 	for _, offset := range h.offsets(func(offset int64, p *pending) bool { return offset < h.log.floor && !p.out }) {
 		delete(h.unsettled, offset)
@@ -271,6 +285,7 @@ func (h *groupHistory) compareStats() {
 	for _, message := range h.log.messages {
 		want.AppendedBytes += message.size
 		switch p := h.unsettled[message.offset]; {
+		case h.log.holes[message.offset]:
 		case p != nil && p.out:
 			want.Out++
 		case p != nil && p.due > 0:
@@ -291,7 +306,7 @@ func (h *groupHistory) compareStats() {
 
 func (h *groupHistory) compareOldest() {
 	var want time.Time
-	for _, m := range h.log.messages[h.log.floor:] {
+	for _, m := range h.log.held() {
 		unread := m.offset >= h.position && (h.settings.Filter == nil || h.settings.Filter.Match(headFields(m.head)))
 		if unread || h.unsettled[m.offset] != nil {
 			want = time.UnixMicro(m.arrival)

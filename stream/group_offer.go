@@ -1,6 +1,10 @@
 package stream
 
-import "time"
+import (
+	"time"
+
+	"github.com/runnel/runnel/stream/internal/format"
+)
 
 const (
 	// maxReoffers bounds the ready messages that one Offer reads.
@@ -134,7 +138,7 @@ func (g *Group) countedSize(m *Message) int64 {
 }
 
 // Fetch reads messages that are out. It asks next for an offset, and shows that
-// message to visit, or nil if retention has removed it; visit must make next
+// message to visit, or nil if it has been removed; visit must make next
 // move on, or return false to stop. Neither may block or call the store, but
 // for OpenBody. Rising offsets share the reading of their chunk.
 func (g *Group) Fetch(next func() (offset int64, ok bool), visit func(*Message) bool) error {
@@ -183,7 +187,11 @@ func (g *Group) retainedView() (view, error) {
 		return v, err
 	}
 	if g.cursor.position < v.front.Floor {
-		g.trimmed += g.log.messagesBetween(g.cursor.position, v.front.Floor)
+		trimmed, err := g.log.count(v, format.Range{First: g.cursor.position, End: v.front.Floor})
+		if err != nil {
+			return v, err
+		}
+		g.trimmed += trimmed
 		g.cursor.position = v.front.Floor
 		g.markUnsaved()
 	}

@@ -55,5 +55,5 @@ func (s *Store) loadFront(key, value []byte) error {
 	if log == nil {
 		return fmt.Errorf("%w: log %d has lost its head record", ErrDamaged, format.FirstNumber(key))
 	}
-	return log.decodeFront(value)
+	return log.front.Decode(value)
 }

@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -24,17 +23,15 @@ type LogOptions struct {
 	MinFilterBytes int
 }
 
-// Log is a sequence of messages at offsets that start from 0, have no gaps
-// when they are given out, and are never reused. It is safe for concurrent
-// use, and costs no goroutine and no file.
+// Log is a sequence of messages at offsets that start from 0 and are never
+// reused. An offset whose message was removed, or that was skipped, is a hole,
+// which readers pass over. A Log is safe for concurrent use, and costs no goroutine and no file.
 type Log struct {
 	store    *Store
 	id       uint64
 	options  LogOptions
 	deleted  atomic.Bool
 	watchers watch.List
-	// lost are the offsets that a repair could not recover. They never change.
-	lost []format.Range
 
 	// trimming is held to move front, and guards frontUnsaved.
 	trimming     sync.Mutex
@@ -63,6 +60,10 @@ type Log struct {
 	groups  map[string]*Group
 	// settledBelow is an offset below which the policy UntilSettled removes everything.
 	settledBelow int64
+	// floorAtMessage is set if the floor is known not to be at a hole.
+	floorAtMessage bool
+	// removals counts the commits that have made holes since the store was opened.
+	removals int64
 	// tail caches the bursts from applied.Sealed on, or is nil. Its bytes never
 	// change, so readers share it.
 	tail []byte
@@ -70,15 +71,6 @@ type Log struct {
 
 // Range is the offsets from First up to, but not including, End.
 type Range struct{ First, End int64 }
-
-// messagesBetween counts the offsets from first up to end, but for lost ones.
-func (l *Log) messagesBetween(first, end int64) int64 {
-	count := max(0, end-first)
-	for _, lost := range l.lost {
-		count -= max(0, min(end, lost.End)-max(first, lost.First))
-	}
-	return count
-}
 
 // ID identifies the log in its store. It is never reused.
 func (l *Log) ID() uint64 { return l.id }
@@ -110,39 +102,28 @@ func (l *Log) Stats() (Stats, error) {
 	return v.stats(), err
 }
 
-// Newest returns the offset of the last message that may be read, passing over
-// any that a repair lost. If there is none, the offset is below the oldest.
-func (l *Log) Newest() (int64, error) {
-	held, err := l.Stats()
-	newest := held.Next - 1
-	for _, lost := range slices.Backward(l.lost) {
-		if lost.Compare(newest) == 0 {
-			newest = lost.First - 1
-		}
-	}
-	return newest, err
-}
-
 // view is a log's state at one moment.
 type view struct {
-	front        format.Front
-	visible      format.Tally
-	applied      format.Head
-	tail         []byte
-	policy       retention.Policy
-	settledBelow int64
+	front          format.Front
+	visible        format.Tally
+	applied        format.Head
+	tail           []byte
+	policy         retention.Policy
+	settledBelow   int64
+	floorAtMessage bool
+	removals       int64
 }
 
 func (l *Log) view() view {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return view{l.front, l.visible, l.applied, l.tail, l.policy, l.settledBelow}
+	return view{l.front, l.visible, l.applied, l.tail, l.policy, l.settledBelow, l.floorAtMessage, l.removals}
 }
 
 func (v *view) stats() Stats {
 	return Stats{
 		First: v.front.Floor, Next: v.visible.Next,
-		Messages: v.visible.Next - v.front.Messages, Bytes: v.visible.Bytes - v.front.Bytes,
+		Messages: v.visible.Next - v.visible.Skipped - v.front.Messages, Bytes: v.visible.Bytes - v.front.Bytes,
 	}
 }
 
@@ -233,14 +214,6 @@ func (l *Log) decodeHead(value []byte) (deleted bool, err error) {
 }
 
 func (w *write) saveFront(l *Log, f format.Front) {
-	record := format.FrontRecord{Front: f, Lost: l.lost}
-	w.value = record.Append(w.value[:0])
+	w.value = f.Append(w.value[:0])
 	w.set(w.keyOf(format.KindFront, l.id), w.value)
-}
-
-func (l *Log) decodeFront(value []byte) error {
-	var record format.FrontRecord
-	err := record.Decode(value)
-	l.front, l.lost = record.Front, record.Lost
-	return err
 }

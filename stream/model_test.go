@@ -3,6 +3,7 @@ package stream
 import (
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -28,9 +29,12 @@ func pick[T comparable](random *rand.Rand, choices ...T) T { return choices[rand
 
 // logModel is what a log should hold: a slice.
 type logModel struct {
-	id        uint64
-	messages  []received
-	floor     int64
+	id       uint64
+	messages []received
+	floor    int64
+	// holes are the offsets in messages that have none, and placed follows the last that AppendAt stored.
+	holes     map[int64]bool
+	placed    int64
 	policy    retention.Policy
 	sequences map[string]int64
 	bookmarks bookmarkModel
@@ -41,26 +45,28 @@ type logModel struct {
 
 func (m *logModel) retain(now int64) {
 	held := m.stats()
-	for _, oldest := range m.messages[m.floor:] {
+	for _, oldest := range m.held() {
+		m.floor = oldest.offset
 		expired := m.policy.MaxAge > 0 && now-oldest.arrival > m.policy.MaxAge.Microseconds()
 		over := m.policy.MaxMessages > 0 && held.Messages > m.policy.MaxMessages || m.policy.MaxBytes > 0 && held.Bytes > m.policy.MaxBytes
 		if !expired && (!over || held.Messages == 1) {
 			return
 		}
-		m.floor, held.Messages, held.Bytes = m.floor+1, held.Messages-1, held.Bytes-oldest.size
+		held.Messages, held.Bytes = held.Messages-1, held.Bytes-oldest.size
 	}
+	m.floor = held.Next
 }
 
 func (m *logModel) stats() Stats {
 	stats := Stats{First: m.floor, Next: int64(len(m.messages))}
-	for _, message := range m.messages[m.floor:] {
+	for _, message := range m.held() {
 		stats.Messages, stats.Bytes = stats.Messages+1, stats.Bytes+message.size
 	}
 	return stats
 }
 
 func (m *logModel) read(options CursorOptions) (selected []received) {
-	for _, message := range m.messages[m.floor:] {
+	for _, message := range m.held() {
 		if until := options.Until; until != nil {
 			if until.Time.IsZero() && message.offset >= until.Offset || !until.Time.IsZero() && message.arrival >= until.Time.UnixMicro() {
 				break
@@ -131,7 +137,7 @@ func (h *logHistory) delete(model *logModel) {
 func (h *logHistory) step() {
 	index := h.random.IntN(len(h.models))
 	model := h.models[index]
-	switch roll := h.random.IntN(200); {
+	switch roll := h.random.IntN(220); {
 	case roll < 15 && h.delayed:
 		h.appendAhead()
 	case roll < 80:
@@ -174,8 +180,14 @@ func (h *logHistory) step() {
 		h.follow(model)
 	case roll < 182:
 		h.stepBookmarks(model)
-	default:
+	case roll < 200:
 		h.compare(model, h.randomCursor(model))
+	case roll < 208:
+		h.eraseSome()
+	case roll < 213:
+		h.placeSome(model)
+	default:
+		h.compareCounts(model)
 	}
 	for _, each := range h.models {
 		each.retain(h.clock.Load())
@@ -287,10 +299,11 @@ func (h *logHistory) compareStats() {
 
 func (h *logHistory) compareSeek(model *logModel) {
 	at := h.randomTime(model)
-	index, _ := slices.BinarySearchFunc(model.messages, at.UnixMicro(), func(m received, at int64) int { return int(m.arrival - at) })
+	held := append(model.held(), received{offset: int64(len(model.messages)), arrival: math.MaxInt64})
+	index := slices.IndexFunc(held, func(m received) bool { return m.arrival >= at.UnixMicro() })
 	got, err := h.Log(model.id).OffsetAt(at)
 	check(h.t, err)
-	equal(h.t, "the offset at a time", got, max(int64(index), model.floor))
+	equal(h.t, "the offset at a time", got, held[index].offset)
 }
 
 func (h *logHistory) follow(model *logModel) {

@@ -22,11 +22,11 @@ type removal struct {
 	rewrite bool
 }
 
-func (r *removal) wants(offset int64) bool {
-	return offset >= r.below || offset >= r.floor && r.wanted.has(offset)
+func (r *removal) wantsRecord(m *format.Record) bool {
+	return m.Offset >= r.below || m.Offset >= r.floor && r.wanted.has(m.Offset)
 }
 
-// kept counts the wanted messages of a chunk.
+// kept counts the wanted offsets of a chunk. Those from below on may be holes.
 func (r *removal) kept(chunk *format.Summary) int64 {
 	return max(0, chunk.End-max(chunk.First, r.below)) + r.wanted.count(chunk.First, min(chunk.End, r.below))
 }
@@ -34,6 +34,7 @@ func (r *removal) kept(chunk *format.Summary) int64 {
 // chunkEdit drops a chunk, or replaces it with one that has holes.
 type chunkEdit struct {
 	first, end      int64
+	newest          int64
 	payload         format.Extent
 	summaryBytes    int
 	remainder       []byte
@@ -101,8 +102,8 @@ func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int
 			edit.messages, edit.bytes = chunk.Messages, chunk.Bytes
 			edit.largeBodies = slices.Collect(chunk.LargeBodies())
 			edits = append(edits, edit)
-		case r.rewrite && kept < chunk.Messages:
-			if !w.load(func(stored []byte) error { return edit.makeHoles(stored, r) }) {
+		case r.rewrite && (kept < chunk.Messages || chunk.First < r.below && chunk.End > r.below):
+			if !w.load(func(stored []byte) error { return edit.makeHoles(stored, r.wantsRecord) }) {
 				return nil, offset, true, nil
 			}
 			// Sizes vary, so only the chunk itself tells whether the holes are worth a write.
@@ -117,9 +118,9 @@ func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int
 // worthRewriting allows an eighth of a chunk to be waste.
 func worthRewriting(remaining, stored int) bool { return remaining < stored-stored/8 }
 
-func (e *chunkEdit) makeHoles(chunk []byte, r *removal) (err error) {
+func (e *chunkEdit) makeHoles(chunk []byte, keep func(*format.Record) bool) (err error) {
 	e.remainder, err = format.FilterChunk(chunk, func(m *format.Record) bool {
-		if r.wants(m.Offset) {
+		if keep(m) {
 			return true
 		}
 		e.messages, e.bytes = e.messages+1, e.bytes+m.Size
@@ -131,12 +132,17 @@ func (e *chunkEdit) makeHoles(chunk []byte, r *removal) (err error) {
 	return err
 }
 
+// discard gives up the old chunk, and the large bodies that go.
+func (e *chunkEdit) discard(w *write) {
+	w.discardPayload(e.payload)
+	for _, body := range e.largeBodies {
+		w.discardLargeBody(body)
+	}
+}
+
 func (l *Log) applyEdits(w *write, f *format.Front, r *removal, edits []chunkEdit, last bool) error {
 	for _, edit := range edits {
-		w.discardPayload(edit.payload)
-		for _, body := range edit.largeBodies {
-			w.discardLargeBody(body)
-		}
+		edit.discard(w)
 		if len(edit.remainder) == 0 {
 			w.remove(w.keyOf(format.KindSummary, l.id, uint64(edit.end)), edit.summaryBytes)
 		} else if err := w.sealChunk(l, edit.first, edit.end, edit.remainder); err != nil {
@@ -153,7 +159,7 @@ func (l *Log) applyEdits(w *write, f *format.Front, r *removal, edits []chunkEdi
 			return err
 		}
 		var edit chunkEdit
-		if err := edit.makeHoles(tail, r); err != nil {
+		if err := edit.makeHoles(tail, r.wantsRecord); err != nil {
 			return err
 		}
 		if worthRewriting(len(edit.remainder), len(tail)) {

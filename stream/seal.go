@@ -16,3 +16,15 @@ func (w *write) saveSummary(log *Log, s format.Summary, chunk []byte) error {
 	w.set(w.keyOf(format.KindSummary, log.id, uint64(s.End)), w.value)
 	return err
 }
+
+// sealTail stores a log's tail, and the bursts that follow it, as one chunk that reaches to end.
+func (w *write) sealTail(change *logChange, end int64, bursts []byte) error {
+	tail, err := w.wholeTail(change)
+	if err != nil {
+		return err
+	}
+	w.removeTail(change.log, tail)
+	first := change.head.Sealed
+	change.head.Sealed, change.head.TailBytes, change.tail = end, 0, nil
+	return w.sealChunk(change.log, first, end, tail, bursts)
+}

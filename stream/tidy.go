@@ -76,6 +76,12 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	if err != nil {
 		return true, err
 	}
+	if !l.options.Consumed {
+		// Groups count what they lose from its chunks, so they go before pruning.
+		for _, group := range l.Groups() {
+			again = group.followRetention() || again
+		}
+	}
 	unwanted, err := l.unwanted(v)
 	if err != nil {
 		return true, err
@@ -92,9 +98,6 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 		}
 	}
 	if !l.options.Consumed {
-		for _, group := range l.Groups() {
-			again = group.followRetention() || again
-		}
 		err = l.summarizeRuns()
 	}
 	ageing := v.policy.MaxAge > 0 && v.stats().Messages > 0

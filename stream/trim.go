@@ -30,17 +30,18 @@ func (l *Log) retainedView() (view, error) {
 	if l.deleted.Load() {
 		return v, ErrDeleted
 	}
-	if v.policy == (retention.Policy{}) {
+	seekFloor := v.floorMayBeAtHole() && !l.options.Consumed
+	if v.policy == (retention.Policy{}) && !seekFloor {
 		return v, nil
 	}
 	now := l.store.Now()
-	if !v.exceeded(now) {
+	if !seekFloor && !v.exceeded(now) {
 		return v, nil
 	}
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
 	v = l.view()
-	if !v.exceeded(now) {
+	if !v.floorMayBeAtHole() && !v.exceeded(now) {
 		return v, nil
 	}
 	trimmed, err := l.findCut(v, now)
@@ -49,8 +50,9 @@ func (l *Log) retainedView() (view, error) {
 	}
 	l.store.activity.trimmed.Add(trimmed.Messages - v.front.Messages)
 	l.frontUnsaved = l.frontUnsaved || trimmed.Floor > v.front.Floor
+	v.front, v.floorAtMessage = trimmed, trimmed.Floor < v.visible.Next
 	l.mu.Lock()
-	l.front, v.front = trimmed, trimmed
+	l.front, l.floorAtMessage = v.front, v.floorAtMessage
 	l.mu.Unlock()
 	l.markUntidy()
 	return v, nil
@@ -62,7 +64,7 @@ func (v *view) exceeded(now time.Time) bool {
 }
 
 // findCut walks the summaries from the floor, and reads only the chunks that
-// the floor is leaving and entering.
+// the floor is leaving and entering. It leaves the floor at a message, or at the end.
 func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
 	held := v.stats()
 	cut := retention.Cut{Policy: v.policy, Now: now, Offset: held.First, Messages: held.Messages, Bytes: held.Bytes}
@@ -73,7 +75,7 @@ func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
 		cut.Offset, cut.Messages, cut.Bytes = span.End, cut.Messages-span.Messages, cut.Bytes-span.Bytes
 		return true
 	}
-	oldest := v.visible.Newest
+	floor, oldest := held.Next, v.visible.Newest
 	err := l.walk(v, func(w *walker) error {
 		var m Message
 		for offset := cut.Offset; offset < held.Next && w.seek(offset); offset = w.chunk.End {
@@ -87,6 +89,7 @@ func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
 				return m.Offset < held.Next && drop(retention.Span{End: m.Offset + 1, Messages: 1, Bytes: m.Size, Newest: m.Time()})
 			})
 			if !allDropped {
+				floor = min(m.Offset, held.Next)
 				break
 			}
 		}
@@ -94,8 +97,8 @@ func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
 		return nil
 	})
 	f := v.front
-	f.Floor, f.Oldest = max(cut.Offset, v.settledBelow), oldest
-	f.Messages, f.Bytes = v.visible.Next-cut.Messages, v.visible.Bytes-cut.Bytes
+	f.Floor, f.Oldest = floor, oldest
+	f.Messages, f.Bytes = v.visible.Next-v.visible.Skipped-cut.Messages, v.visible.Bytes-cut.Bytes
 	return f, err
 }
 

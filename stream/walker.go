@@ -164,8 +164,8 @@ func (w *walker) loadTail() error {
 		w.log.cacheTail(w.view.tail, applied)
 		return nil
 	}
-	// Since the view was taken, only removal can have changed it.
-	if w.log.options.Consumed || w.log.deleted.Load() {
+	// Since the view was taken, only pruning can have changed it. Skipped offsets look like missing ones.
+	if w.log.options.Consumed || w.log.deleted.Load() || applied.Skipped > 0 && w.log.view().applied != applied {
 		return nil
 	}
 	next := max(applied.Sealed, w.log.view().front.Floor)

@@ -128,27 +128,50 @@ func (r *ChunkReader) Err() error {
 
 // FilterChunk returns a copy of the chunk with holes where keep is false.
 func FilterChunk(chunk []byte, keep func(*Record) bool) ([]byte, error) {
-	var out, records []byte
-	var open Burst
-	closeBurst := func() {
-		if open.Count > 0 {
-			open.Length = int64(len(records))
-			out = append(open.AppendHead(out), records...)
-		}
-	}
+	var kept ChunkWriter
 	var m Record
 	reader := ReadChunk(chunk, 0)
 	for reader.Next(&m) {
-		if !keep(&m) {
-			continue
+		if keep(&m) {
+			kept.Add(m.Offset, m.Arrival, m.Encoded)
 		}
-		if m.Offset != open.First+open.Count || m.Arrival != open.Arrival {
-			closeBurst()
-			open, records = Burst{First: m.Offset, Arrival: m.Arrival}, records[:0]
-		}
-		records = appendBytes(records, m.Encoded)
-		open.Count++
 	}
-	closeBurst()
-	return out, reader.Err()
+	return kept.Take(), reader.Err()
+}
+
+// ChunkWriter joins records into as few bursts as can be. The zero value is empty.
+type ChunkWriter struct {
+	closed []byte
+	// open is the last burst, and records are its own.
+	open    Burst
+	records []byte
+}
+
+// Add adds a record, encoded as in Record.Encoded, at a higher offset than the last.
+func (w *ChunkWriter) Add(offset, arrival int64, encoded []byte) {
+	if offset != w.open.First+w.open.Count || arrival != w.open.Arrival {
+		w.closeBurst()
+		w.open = Burst{First: offset, Arrival: arrival}
+	}
+	w.records = appendBytes(w.records, encoded)
+	w.open.Count++
+}
+
+func (w *ChunkWriter) closeBurst() {
+	if w.open.Count > 0 {
+		w.open.Length = int64(len(w.records))
+		w.closed = append(w.open.AppendHead(w.closed), w.records...)
+	}
+	w.open, w.records = Burst{}, w.records[:0]
+}
+
+// Len is the size of the chunk so far, but for the head of its last burst.
+func (w *ChunkWriter) Len() int { return len(w.closed) + len(w.records) }
+
+// Take returns the chunk, and empties the writer.
+func (w *ChunkWriter) Take() []byte {
+	w.closeBurst()
+	chunk := w.closed
+	w.closed = nil
+	return chunk
 }

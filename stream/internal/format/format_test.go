@@ -18,14 +18,15 @@ type value interface {
 	Decode([]byte) error
 }
 
-// samples pairs each kind of value with its bytes in format 1.
+// samples pairs each kind of value with its bytes. All but the second head are as in format 1.
 var samples = []struct {
 	value value
 	bytes string
 }{
 	{&Counters{Clean: true, Commit: 300, LastID: 2, NextAddress: 3, DeadBytes: 4, Scheduled: 5}, "01ac0202030405"},
-	{&HeadRecord{Head: Head{Tally{1, 2, 3}, 4, 5, 6}, Options: LogOptions{Consumed: true, MinFilterBytes: 16}, Deleted: true}, "0c10010203040506"},
-	{&FrontRecord{Front: Front{1, 2, 3, 4, 5, 6}, Lost: []Range{{7, 8}}}, "0102030405060708"},
+	{&HeadRecord{Head: Head{Tally{1, 2, 3, 0}, 4, 5, 6, 0}, Options: LogOptions{Consumed: true, MinFilterBytes: 16}, Deleted: true}, "0c10010203040506"},
+	{&HeadRecord{Head: Head{Tally{1, 2, 3, 8}, 4, 5, 6, 7}}, "00000102030405060708"},
+	{&Front{1, 2, 3, 4, 5, 6, Range{7, 8}}, "0102030405060708"},
 	{&Group{Log: 1, Position: 2, SuspectBelow: 3, PassedBytes: 4, Trimmed: 5, Name: "g", Settings: []byte("s")}, "010203040501670173"},
 	{&Word{Unsettled: 6, Unsent: 2, Failed: []Failure{{Bit: 2, Count: 1, Due: 9}}}, "0602020109"},
 	{&Segment{Live: 1, Garbage: 2}, "0102"},

@@ -2,9 +2,11 @@ package format
 
 // Tally totals all that has been appended to a log.
 type Tally struct {
-	Next   int64 // the next offset, and so the number of messages
+	Next   int64 // the next offset
 	Bytes  int64
 	Newest int64 // the last arrival time, in microseconds
+	// Skipped counts the offsets below Next that were never given to a message.
+	Skipped int64
 }
 
 // Head is the end of a log that appends change.
@@ -15,6 +17,8 @@ type Head struct {
 	Sealed    int64
 	TailBytes int64
 	Producers int64
+	// Placed follows the highest offset that a message has asked for, or is 0.
+	Placed int64
 }
 
 // TailKeys covers the bursts of a log's tail. It starts at the sealed offset,
@@ -33,7 +37,8 @@ type LogOptions struct {
 // HeadRecord is the value of a log's head key:
 //
 //	flags (async, transient, consumed, deleted), least filter bytes,
-//	next, bytes, newest, sealed, tail bytes, producers.
+//	next, bytes, newest, sealed, tail bytes, producers,
+//	and only if a message has asked for its offset: placed, skipped.
 type HeadRecord struct {
 	Head
 	Options LogOptions
@@ -44,8 +49,12 @@ type HeadRecord struct {
 // Append encodes the record.
 func (r *HeadRecord) Append(out []byte) []byte {
 	o := r.Options
-	return appendNumbers(out, flagBits(o.Async, o.Transient, o.Consumed, r.Deleted), int64(o.MinFilterBytes),
+	out = appendNumbers(out, flagBits(o.Async, o.Transient, o.Consumed, r.Deleted), int64(o.MinFilterBytes),
 		r.Next, r.Bytes, r.Newest, r.Sealed, r.TailBytes, r.Producers)
+	if r.Placed > 0 {
+		out = appendNumbers(out, r.Placed, r.Skipped)
+	}
+	return out
 }
 
 // Decode reads the record.
@@ -54,6 +63,9 @@ func (r *HeadRecord) Decode(value []byte) error {
 	d.flags(&o.Async, &o.Transient, &o.Consumed, &r.Deleted)
 	o.MinFilterBytes = int(d.number())
 	d.numbers(&r.Next, &r.Bytes, &r.Newest, &r.Sealed, &r.TailBytes, &r.Producers)
+	if len(d.data) > 0 {
+		d.numbers(&r.Placed, &r.Skipped)
+	}
 	return d.err()
 }
 
@@ -61,7 +73,7 @@ func (r *HeadRecord) Decode(value []byte) error {
 type Front struct {
 	// Floor is the lowest offset that may be read. It moves at once; storage follows.
 	Floor int64
-	// Messages and Bytes total what has been removed, holes included.
+	// Messages and Bytes total what has been removed or lost, above the floor too.
 	Messages, Bytes int64
 	// Oldest is the arrival time at Floor, or any earlier time.
 	Oldest int64
@@ -69,34 +81,31 @@ type Front struct {
 	Pruned int64
 	// RunsEnd is the offset below which runs of chunks are summarised.
 	RunsEnd int64
+	// Holes covers every offset that was removed above the floor, or lost in a repair.
+	Holes Range
 }
 
-// FrontRecord is the value of a log's front key:
+// Append encodes the value of a log's front key:
 //
 //	floor, messages, bytes, oldest, pruned, runs' end,
-//	then for each lost range: first, end.
-type FrontRecord struct {
-	Front
-	// Lost are the offsets that a repair could not recover, in order.
-	Lost []Range
-}
-
-// Append encodes the record.
-func (r *FrontRecord) Append(out []byte) []byte {
-	out = appendNumbers(out, r.Floor, r.Messages, r.Bytes, r.Oldest, r.Pruned, r.RunsEnd)
-	for _, lost := range r.Lost {
-		out = appendNumbers(out, lost.First, lost.End)
+//	then for each range that has holes: first, end.
+//
+// It writes at most one range. Format 1 lists one for each hole.
+func (f *Front) Append(out []byte) []byte {
+	out = appendNumbers(out, f.Floor, f.Messages, f.Bytes, f.Oldest, f.Pruned, f.RunsEnd)
+	if f.Holes.Len() > 0 {
+		out = appendNumbers(out, f.Holes.First, f.Holes.End)
 	}
 	return out
 }
 
-// Decode reads the record.
-func (r *FrontRecord) Decode(value []byte) error {
+// Decode reads a front.
+func (f *Front) Decode(value []byte) error {
 	d := decoder{data: value}
-	d.numbers(&r.Floor, &r.Messages, &r.Bytes, &r.Oldest, &r.Pruned, &r.RunsEnd)
-	r.Lost = nil
+	d.numbers(&f.Floor, &f.Messages, &f.Bytes, &f.Oldest, &f.Pruned, &f.RunsEnd)
+	f.Holes = Range{}
 	for len(d.data) > 0 {
-		r.Lost = append(r.Lost, Range{First: d.number(), End: d.number()})
+		f.Holes = f.Holes.Cover(Range{First: d.number(), End: d.number()})
 	}
 	return d.err()
 }
@@ -113,4 +122,25 @@ func (r Range) Compare(offset int64) int {
 		return 1
 	}
 	return 0
+}
+
+// Len is the number of offsets in the range. One that ends before it starts has none.
+func (r Range) Len() int64 {
+	if r.End <= r.First {
+		return 0
+	}
+	return r.End - r.First
+}
+
+// Intersect returns the offsets that are in both ranges.
+func (r Range) Intersect(other Range) Range {
+	return Range{max(r.First, other.First), min(r.End, other.End)}
+}
+
+// Cover returns the least range that holds both.
+func (r Range) Cover(other Range) Range {
+	if r.Len() == 0 {
+		return other
+	}
+	return Range{min(r.First, other.First), max(r.End, other.End)}
 }

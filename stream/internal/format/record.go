@@ -83,3 +83,11 @@ func CutRecords(records []byte, wantedBytes int) (taken, rest []byte, count int6
 	}
 	return records[:len(records)-len(d.data)], d.data, count
 }
+
+// OpenRecord returns the Encoded and the Size of a record that AppendRecord made.
+func OpenRecord(record []byte) (encoded []byte, size int64) {
+	d := decoder{data: record}
+	encoded = d.bytes()
+	d.data = encoded
+	return encoded, d.number()
+}

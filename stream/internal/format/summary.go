@@ -13,7 +13,7 @@ import (
 //	the large bodies' addresses and lengths, after their total length,
 //	a filter summary for each kind of term, each after its length.
 //
-// One with no messages has no payload: it stands for offsets that a repair gave up.
+// One with no messages has no payload: all its offsets are holes.
 type Summary struct {
 	// First and End bound the chunk's offsets. They do not change when holes are made.
 	First, End      int64

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -19,6 +20,10 @@ type logChecker struct {
 	endUnknown bool
 	// holes are all the offsets from the floor up that have no readable message.
 	holes []format.Range
+	// missing are those of them that nothing accounts for: a sound chunk vouches
+	// for its own holes. accounted is the offset below which that is known.
+	missing   []format.Range
+	accounted int64
 	// sealed is the offset below which the target has chunks.
 	sealed int64
 	// belowFloor totals the messages that are removed but still stored.
@@ -29,7 +34,7 @@ type logChecker struct {
 
 func (c *checker) readLog(log *storedLog) LogReport {
 	floor := log.front.Floor
-	l := &logChecker{checker: c, storedLog: log, sealed: floor, found: LogReport{ID: log.id, Stats: Stats{First: floor, Next: floor}}}
+	l := &logChecker{checker: c, storedLog: log, sealed: floor, accounted: floor, found: LogReport{ID: log.id, Stats: Stats{First: floor, Next: floor}}}
 	l.endUnknown = log.headless || c.commitsLost || !c.intact(format.KindHead.Of(log.id))
 	if log.headless {
 		l.problem("its head is lost, and with it its options")
@@ -42,6 +47,7 @@ func (c *checker) readLog(log *storedLog) LogReport {
 	l.readBookmarks()
 	l.readChunks()
 	l.readTail()
+	l.accountFor(format.Range{First: log.head.Next, End: log.head.Next})
 	l.reach(log.head.Next)
 	l.listLost()
 	if l.endUnknown {
@@ -50,6 +56,10 @@ func (c *checker) readLog(log *storedLog) LogReport {
 		l.checkTotals()
 	}
 	c.write(l.save)
+	// A stream's floor moves past the holes at its front as soon as it is read.
+	if len(l.holes) > 0 && l.holes[0].First == floor && !log.head.Options.Consumed {
+		l.found.First = l.holes[0].End
+	}
 	return l.found
 }
 
@@ -93,6 +103,7 @@ func (l *logChecker) readChunks() {
 		switch {
 		case err != nil: // it leaves a hole, which is how it is reported
 		case summary.Describes(chunk):
+			l.accountFor(format.Range{First: summary.First, End: summary.End})
 			l.readChunk(chunk)
 		default:
 			l.problem(fmt.Sprintf("the chunk at offset %d does not match its summary", summary.First))
@@ -112,7 +123,22 @@ func (l *logChecker) readTail() {
 	if int64(len(tail)) != l.head.TailBytes && !l.endUnknown {
 		l.problem(fmt.Sprintf("its newest messages take %d bytes, not %d", len(tail), l.head.TailBytes))
 	}
+	if int64(len(tail)) == l.head.TailBytes && l.head.Skipped > 0 {
+		l.accountFor(format.Range{First: l.head.Sealed, End: l.head.Next})
+	}
+	for b := range format.Bursts(tail) {
+		l.accountFor(format.Range{First: b.First, End: b.First + b.Count})
+	}
 	l.readChunk(tail)
+}
+
+// accountFor notes that what is stored at the offsets is known, and that any
+// between them and the last such are missing.
+func (l *logChecker) accountFor(offsets format.Range) {
+	if offsets.First > l.accounted {
+		l.missing = append(l.missing, format.Range{First: l.accounted, End: offsets.First})
+	}
+	l.accounted = max(l.accounted, offsets.End)
 }
 
 // readChunk counts and copies a chunk's readable messages. It may change the chunk.
@@ -148,6 +174,7 @@ func (l *logChecker) readRecord(m *format.Record) bool {
 		return false
 	}
 	if m.Large() && !l.readLargeBody(m) {
+		l.missing = append(l.missing, format.Range{First: m.Offset, End: m.Offset + 1})
 		return false
 	}
 	l.reach(m.Offset)
@@ -181,33 +208,32 @@ func (l *logChecker) readLargeBody(m *format.Record) bool {
 
 // reach notes that there is no message between the last one found and the offset.
 func (l *logChecker) reach(offset int64) {
-	if offset > l.found.Next {
-		l.holes = append(l.holes, format.Range{First: l.found.Next, End: offset})
-		l.found.Next = offset
+	if offset <= l.found.Next {
+		return
 	}
+	if last := len(l.holes) - 1; last >= 0 && l.holes[last].End == l.found.Next {
+		l.holes[last].End = offset
+	} else {
+		l.holes = append(l.holes, format.Range{First: l.found.Next, End: offset})
+	}
+	l.found.Next = offset
 }
 
-// listLost reports the holes, but for those that settlement or an earlier repair made.
+// listLost reports the missing offsets, but for those that a consumed log's group has settled.
 func (l *logChecker) listLost() {
 	var position int64
 	var unsettled []int64
 	if l.head.Options.Consumed && len(l.groups) > 0 {
 		position, unsettled = l.groups[0].Position, l.groups[0].unsettled()
 	}
-	for _, hole := range l.holes {
-		for ; len(unsettled) > 0 && unsettled[0] < hole.End; unsettled = unsettled[1:] {
-			if unsettled[0] >= hole.First {
-				l.addLost(unsettled[0], unsettled[0]+1)
-			}
+	for _, offset := range unsettled {
+		if l.inHole(offset) {
+			l.addLost(offset, offset+1)
 		}
-		first := max(hole.First, position)
-		for _, known := range l.front.Lost {
-			if known.End > first && known.First < hole.End {
-				l.addLost(first, known.First)
-				first = known.End
-			}
-		}
-		l.addLost(first, hole.End)
+	}
+	slices.SortFunc(l.missing, func(x, y format.Range) int { return cmp.Compare(x.First, y.First) })
+	for _, missing := range l.missing {
+		l.addLost(max(missing.First, position), missing.End)
 	}
 }
 
@@ -239,7 +265,7 @@ func (l *logChecker) checkTotals() {
 		found.Messages += l.belowFloor.Messages
 		found.Bytes += l.belowFloor.Bytes
 	}
-	recorded := Stats{First: l.front.Floor, Next: l.head.Next, Messages: l.head.Next - l.front.Messages, Bytes: l.head.Bytes - l.front.Bytes}
+	recorded := Stats{First: l.front.Floor, Next: l.head.Next, Messages: l.head.Next - l.head.Skipped - l.front.Messages, Bytes: l.head.Bytes - l.front.Bytes}
 	if found != recorded {
 		l.problem(fmt.Sprintf("it should hold %d messages of %d bytes, but holds %d of %d", recorded.Messages, recorded.Bytes, found.Messages, found.Bytes))
 	}
@@ -253,16 +279,14 @@ func (l *logChecker) save(t *target) {
 	}
 	head.Next, head.Sealed, head.TailBytes = found.Next, found.Next, 0
 	head.Bytes, head.Newest = max(head.Bytes, found.Bytes), max(head.Newest, l.newest)
-	front := format.FrontRecord{
-		Front: format.Front{Floor: found.First, Messages: found.Next - found.Messages, Bytes: head.Bytes - found.Bytes, Pruned: found.First},
-		Lost:  l.holes,
+	front := format.Front{Floor: found.First, Messages: found.Next - head.Skipped - found.Messages, Bytes: head.Bytes - found.Bytes, Pruned: found.First}
+	for _, hole := range l.holes {
+		front.Holes = front.Holes.Cover(hole)
 	}
 	for _, group := range l.groups {
 		group.forget(l.inHole)
 		if head.Options.Consumed {
 			group.PassedBytes = front.Bytes + l.passed
-			// The group never returns to the holes behind it, which may be very many.
-			front.Lost = slices.DeleteFunc(slices.Clone(l.holes), func(hole format.Range) bool { return hole.End <= group.Position })
 		}
 		group.SuspectBelow = min(group.SuspectBelow, found.Next)
 		group.save(t)

@@ -11,7 +11,7 @@ import (
 type storedLog struct {
 	id    uint64
 	head  format.HeadRecord
-	front format.FrontRecord
+	front format.Front
 	// headless is set if the log is known only from its other records.
 	headless bool
 	groups   []*storedGroup
