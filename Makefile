@@ -10,7 +10,7 @@ LINT = bin/lint-$(LINT_VERSION)/golangci-lint
 HAS_CC = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)")
 RACE = $(if $(HAS_CC),-race -gcflags=golang.org/x/crypto/blowfish=-race=false)
 
-.PHONY: run build test lint bench test-clients test-page soak dist
+.PHONY: run build test test-full lint bench test-clients test-page soak dist
 
 run: build
 	bin/runnel serve
@@ -18,8 +18,12 @@ run: build
 build:
 	$(BUILD) -o bin/runnel ./cmd/runnel
 
+# With the flags of the build, so that the two share what they compile. .ci/run does the vetting.
 test:
-	go test -timeout 30m $(RACE) ./...
+	CGO_ENABLED=0 go test -trimpath -ldflags -w -vet=off -short ./...
+
+test-full:
+	go test -vet=off -timeout 30m $(RACE) ./...
 
 lint: $(LINT)
 	$(LINT) run ./...

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	powerSeeds = flag.Int("seeds", 200, "how many seeds TestPowerLoss runs")
+	powerSeeds = flag.Int("seeds", 200, "how many seeds TestPowerLoss runs; with -short, a tenth of that")
 	firstSeed  = flag.Int("first-seed", 0, "the first of them")
 )
 
@@ -31,7 +31,11 @@ func TestPowerLoss(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that a disk which yields lets all else run
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	var total powerRun
-	for seed := *firstSeed; seed < *firstSeed+*powerSeeds && !t.Failed(); seed++ {
+	seeds := *powerSeeds
+	if testing.Short() {
+		seeds = max(1, seeds/10)
+	}
+	for seed := *firstSeed; seed < *firstSeed+seeds && !t.Failed(); seed++ {
 		random := rand.New(rand.NewPCG(uint64(seed), 0))
 		var actors []actor
 		for _, kind := range random.Perm(len(actorKinds))[:3] {

@@ -18,8 +18,11 @@ import (
 
 var seedFactor = flag.Int("seeds", 1, "multiplies the number of seeds in each seeded test")
 
-// forSeeds runs a subtest for each seed.
+// forSeeds runs a subtest for each seed; with -short, for a quarter of them.
 func forSeeds(t *testing.T, count int, test func(*testing.T, *rand.Rand)) {
+	if testing.Short() {
+		count = (count + 3) / 4
+	}
 	for seed := range count * *seedFactor {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { test(t, rand.New(rand.NewPCG(uint64(seed), 0))) })
 	}
