@@ -44,7 +44,7 @@ func (w *write) resolveSpecial(p *pendingAppend, h *format.Head) (hasLargeBody b
 	sequences := sequenceUpdate{write: w, log: p.log, head: h}
 	kept, from := p.records[:0], 0
 	for _, special := range p.special {
-		fresh, err := sequences.advance(special.producer, special.sequence)
+		fresh, err := sequences.admit(&special)
 		if err != nil {
 			return false, err
 		}

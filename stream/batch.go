@@ -25,6 +25,9 @@ type Entry struct {
 	// than any that the log has stored for that producer.
 	Producer []byte
 	Sequence int64
+	// WithPrevious makes it share the Sequence of the entry that the batch has
+	// before it for this log and Producer: both are stored, or both dropped.
+	WithPrevious bool
 }
 
 func (e *Entry) large() bool { return len(e.Body) > LargeBody }
@@ -56,12 +59,13 @@ type pendingAppend struct {
 
 // specialRecord is a record that the commit must look at by itself.
 type specialRecord struct {
-	start, end int
-	size       int64
-	producer   string
-	sequence   int64
-	largeBody  []byte
-	placement  *placement
+	start, end   int
+	size         int64
+	producer     string
+	sequence     int64
+	withPrevious bool
+	largeBody    []byte
+	placement    *placement
 }
 
 type settlement struct {
@@ -76,8 +80,16 @@ func (b *Batch) Append(log *Log, entry *Entry) {
 	p := b.pendingFor(log)
 	start := b.addRecord(p, entry)
 	if len(entry.Producer) > 0 || entry.large() {
-		b.addSpecial(p, entry, specialRecord{start: start, producer: string(entry.Producer), sequence: entry.Sequence})
+		b.addSpecial(p, entry, specialRecord{start: start, producer: p.producerName(entry), sequence: entry.Sequence, withPrevious: entry.WithPrevious})
 	}
+}
+
+// producerName allocates once for a series of one producer's entries.
+func (p *pendingAppend) producerName(entry *Entry) string {
+	if last := len(p.special) - 1; last >= 0 && p.special[last].producer == string(entry.Producer) {
+		return p.special[last].producer
+	}
+	return string(entry.Producer)
 }
 
 // addRecord encodes the entry, and returns where its record starts.
@@ -208,15 +220,24 @@ func (b *Batch) Empty() bool {
 // maxRetainedRecordBytes bounds the buffers that a Batch keeps for its next use.
 const maxRetainedRecordBytes = 1 << 20
 
+// maxRetainedSpecialRecords is about as many small messages as those buffers hold.
+const maxRetainedSpecialRecords = 8 << 10
+
 func (b *Batch) reset() {
-	retained := 0
+	retained, retainedSpecial := 0, 0
 	for index := range b.appends {
 		records := b.appends[index].records[:0]
 		retained += cap(records)
 		if retained > maxRetainedRecordBytes {
 			records = nil
 		}
-		b.appends[index] = pendingAppend{records: records}
+		special := b.appends[index].special
+		clear(special)
+		retainedSpecial += cap(special)
+		if retainedSpecial > maxRetainedSpecialRecords {
+			special = nil
+		}
+		b.appends[index] = pendingAppend{records: records, special: special[:0]}
 	}
 	clear(b.positions)
 	*b = Batch{appends: b.appends[:0], positions: b.positions}

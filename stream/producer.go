@@ -62,6 +62,39 @@ func (s *Store) readSequence(producer producerName) (sequence int64, known bool,
 	return sequence, known, err
 }
 
+// Sequence returns the highest that the log has stored for a producer, or 0 if
+// there is none. It counts every commit before it, and waits until those are on disk.
+func (l *Log) Sequence(producer string) (sequence int64, err error) {
+	ticket, err := l.store.write(func(w *write) (err error) {
+		w.urgent = true
+		sequence, _, err = l.store.latestSequence(producerName{l.id, producer})
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return sequence, l.store.Await(ticket)
+}
+
+// Sequences returns the highest sequence of each producer, by name. The latest may still await their fsync.
+func (l *Log) Sequences() (map[string]int64, error) {
+	keys, sequences := format.KindProducer.Of(l.id), map[string]int64{}
+	nameAt := len(format.ProducerKey(l.id, ""))
+	err := l.store.scan(keys, func(key, value []byte) (err error) {
+		sequences[string(key[nameAt:])], err = format.DecodeNumber(value)
+		return err
+	})
+	return sequences, err
+}
+
+// latestSequence counts the writes in flight too. It is for use within a write.
+func (s *Store) latestSequence(producer producerName) (sequence int64, known bool, err error) {
+	if cached, found := s.producers[producer]; found {
+		return cached.sequence, true, nil
+	}
+	return s.readSequence(producer)
+}
+
 // sequenceUpdate advances the sequences of one log's producers within a write.
 type sequenceUpdate struct {
 	write      *write
@@ -69,6 +102,22 @@ type sequenceUpdate struct {
 	head       *format.Head
 	highest    map[producerName]int64
 	duplicates int64
+
+	// While one producer's records are stored, its name and sequence are kept here, and not looked up for each.
+	current         string
+	currentSequence int64
+	// stored is the fate of the latest record.
+	stored bool
+}
+
+// admit is advance for a record that may share its fate with the one before.
+func (u *sequenceUpdate) admit(record *specialRecord) (fresh bool, err error) {
+	if !record.withPrevious || record.producer == "" {
+		u.stored, err = u.advance(record.producer, record.sequence)
+	} else if !u.stored {
+		u.duplicates++
+	}
+	return u.stored, err
 }
 
 // advance reports whether a record is to be stored. One with no producer is.
@@ -76,34 +125,40 @@ func (u *sequenceUpdate) advance(name string, sequence int64) (fresh bool, err e
 	if name == "" {
 		return true, nil
 	}
-	store, producer := u.write.store, producerName{u.log.id, name}
-	highest, known := u.highest[producer]
-	if !known {
-		var cached cachedSequence
-		cached, known = store.producers[producer]
-		highest = cached.sequence
-	}
-	if !known {
-		highest, known, err = store.readSequence(producer)
-		if err != nil {
-			return false, err
+	highest, known := u.currentSequence, true
+	if name != u.current {
+		u.noteCurrent()
+		producer := producerName{u.log.id, name}
+		highest, known = u.highest[producer]
+		if !known {
+			highest, known, err = u.write.store.latestSequence(producer)
 		}
 	}
-	if known && sequence <= highest {
+	switch {
+	case err != nil:
+		return false, err
+	case !known:
+		u.head.Producers++
+	case sequence <= highest:
 		u.duplicates++
 		return false, nil
 	}
-	if !known {
-		u.head.Producers++
+	u.current, u.currentSequence = name, sequence
+	return true, nil
+}
+
+func (u *sequenceUpdate) noteCurrent() {
+	if u.current == "" {
+		return
 	}
 	if u.highest == nil {
 		u.highest = map[producerName]int64{}
 	}
-	u.highest[producer] = sequence
-	return true, nil
+	u.highest[producerName{u.log.id, u.current}] = u.currentSequence
 }
 
 func (u *sequenceUpdate) save() {
+	u.noteCurrent()
 	w, store := u.write, u.write.store
 	for producer, sequence := range u.highest {
 		w.set(producer.key(), format.AppendNumber(w.value[:0], sequence))

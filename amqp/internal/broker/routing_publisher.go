@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/runnel/runnel/amqp/internal/amqp10"
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -72,7 +73,8 @@ type Publisher struct {
 	overflowed []*Queue
 
 	router router
-	fields wire.Fields
+	// fields is made when a message first has something to show.
+	fields *amqp10.Fields
 	terms  []filter.Term
 }
 
@@ -224,7 +226,7 @@ func (p *Publisher) streamEntry(m *Message) stream.Entry {
 	head, properties := m.Envelope, m.Envelope.Properties()
 	p.terms = p.terms[:0]
 	if len(properties.Headers()) > 0 || properties.Has(wire.MessageID) {
-		p.terms = filter.AppendTerms(p.terms, p.fields.View(head))
+		p.terms = filter.AppendTerms(p.terms, p.view(head))
 	}
 	// No filter or lookup may reveal what deliveries hide.
 	if m.directions.Copied || !m.checked && properties.Has(wire.HeadersTable) {
