@@ -39,7 +39,8 @@ type Options struct {
 	// CacheBytes is shared between Pebble's blocks and TailCacheBytes.
 	CacheBytes int64
 	// NoWAL turns Pebble's write-ahead log off, for an owner that has a log of its
-	// own. That owner must also compare its log with MarkedSynced.
+	// own. That owner must also compare its log with the database. Without it, the
+	// directory of a cluster's node is refused.
 	NoWAL bool
 	// Check, if set, reads an existing database before Open writes anything. An
 	// error from it, or damage that it meets, refuses the directory.
@@ -96,6 +97,9 @@ func newEngine(options Options) *Engine {
 // marked with the current one.
 func Open(options Options) (*Engine, error) {
 	e := newEngine(options)
+	if !options.NoWAL && IsNode(options) {
+		return nil, errNodeDirectory
+	}
 	if err := e.directory.checkFormat(true); err != nil {
 		return nil, err
 	}

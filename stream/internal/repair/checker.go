@@ -54,6 +54,9 @@ func newChecker(options Options) (*checker, error) {
 		return nil, fmt.Errorf("data directory %s: %w", options.Source.Dir, err)
 	}
 	c.source = source
+	if engine.IsNode(options.Source) {
+		return c, c.addRaftLog(options.Source)
+	}
 	return c, nil
 }
 
@@ -162,6 +165,8 @@ func (c *checker) copyTo(staging *engine.Staging) error {
 			return err
 		}
 	}
+	// Other members may have gone on without a node.
+	c.commitsLost = c.commitsLost || engine.IsNode(c.source.Options())
 	c.readAll()
 	if c.err != nil {
 		return nil // finish reports it
