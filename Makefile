@@ -13,7 +13,7 @@ RACE = $(if $(HAS_CC),-race -gcflags=golang.org/x/crypto/blowfish=-race=false)
 .PHONY: run build test test-full lint bench test-clients test-page soak dist
 
 run: build
-	bin/runnel serve
+	bin/runnel serve --stream-addr 127.0.0.1:5552
 
 build:
 	$(BUILD) -o bin/runnel ./cmd/runnel

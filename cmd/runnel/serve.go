@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"sync"
@@ -96,6 +97,8 @@ func serve(c *cli.Context) (err error) {
 		accept := server.Serve
 		if endpoint.web {
 			accept = web.Serve
+		} else if endpoint.stream {
+			accept = func(listener net.Listener) error { return server.ServeStream(listener, endpoint.advertise) }
 		}
 		accepting.Go(func() {
 			if err := accept(endpoint.listener); err != nil {

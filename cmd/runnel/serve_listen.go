@@ -19,16 +19,25 @@ type endpoint struct {
 	protocol    string
 	web, secure bool
 	webSocket   bool
-	listener    net.Listener
+	// stream is set for the stream protocol, whose clients are told to connect to advertise.
+	stream    bool
+	advertise string
+	listener  net.Listener
 }
 
 type endpoints []endpoint
 
 // listen binds every address that is not empty, or none.
 func listen(c *cli.Context, certificates *certificates, sockets *socketCounter) (bound endpoints, err error) {
+	plain, secure, err := streamAdvertise(c)
+	if err != nil {
+		return nil, err
+	}
 	for _, endpoint := range (endpoints{
 		{scheme: "amqp", protocol: "amqp"},
 		{scheme: "amqps", protocol: "amqp/ssl", secure: true},
+		{scheme: "stream", protocol: "stream", stream: true, advertise: plain},
+		{scheme: "stream-tls", protocol: "stream/ssl", stream: true, advertise: secure, secure: true},
 		{scheme: "ws", protocol: "http/web-amqp", webSocket: true},
 		{scheme: "wss", protocol: "https/web-amqp", webSocket: true, secure: true},
 		{scheme: "http", protocol: "http", web: true},

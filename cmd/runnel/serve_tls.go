@@ -20,14 +20,14 @@ type certificates struct {
 
 func loadCertificates(c *cli.Context) (*certificates, error) {
 	files := &certificates{certFile: c.String("tls-cert"), keyFile: c.String("tls-key"), clientCAFile: c.String("tls-client-ca")}
-	switch wanted := c.String("amqps-addr") != "" || c.String("https-addr") != "" || c.String("wss-addr") != ""; {
+	switch wanted := c.String("amqps-addr") != "" || c.String("https-addr") != "" || c.String("wss-addr") != "" || c.String("stream-tls-addr") != ""; {
 	case wanted && (files.certFile == "" || files.keyFile == ""):
-		return nil, errors.New("--amqps-addr, --wss-addr and --https-addr need both --tls-cert and --tls-key")
+		return nil, errors.New("--amqps-addr, --stream-tls-addr, --wss-addr and --https-addr need both --tls-cert and --tls-key")
 	case wanted:
 		return files, files.read()
 	case files.certFile != "" || files.keyFile != "" || files.clientCAFile != "":
 		// Serving in the clear would let an operator believe otherwise.
-		return nil, errors.New("TLS files were given, but no address uses them: add --amqps-addr, --wss-addr or --https-addr")
+		return nil, errors.New("TLS files were given, but no address uses them: add --amqps-addr, --stream-tls-addr, --wss-addr or --https-addr")
 	}
 	return files, nil
 }

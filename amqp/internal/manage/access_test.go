@@ -166,6 +166,20 @@ var rules = map[string]rule{
 	"PUT /api/global-parameters/{parameter}":         {tag: administrator, body: `{"value": "it"}`},
 	"DELETE /api/global-parameters/{parameter}":      {tag: administrator},
 
+	"GET /api/stream/connections":                                 {tag: management},
+	"GET /api/stream/connections/{vhost}":                         {tag: management},
+	"GET /api/stream/connections/{vhost}/{connection}":            {tag: management},
+	"DELETE /api/stream/connections/{vhost}/{connection}":         {tag: management},
+	"GET /api/stream/connections/{vhost}/{connection}/publishers": {tag: management},
+	"GET /api/stream/connections/{vhost}/{connection}/consumers":  {tag: management},
+	"GET /api/stream/publishers":                                  {tag: management},
+	"GET /api/stream/publishers/{vhost}":                          {tag: management},
+	"GET /api/stream/publishers/{vhost}/{queue}":                  {tag: management},
+	"GET /api/stream/consumers":                                   {tag: management},
+	"GET /api/stream/consumers/{vhost}":                           {tag: management},
+	"PUT /api/stream/super-streams/{vhost}/{name}":                {tag: management, rights: "configure write read", body: `{"partitions": 1}`, status: 400},
+	"GET /api/stream/{vhost}/{name}/tracking":                     {tag: management, rights: "read"},
+
 	"GET /api/parameters":                               {tag: management},
 	"GET /api/parameters/{component}":                   {tag: management},
 	"GET /api/parameters/{component}/{vhost}":           {tag: management},
@@ -232,7 +246,7 @@ func TestEveryRouteRefusesWhoeverLacksSomething(t *testing.T) {
 	}
 	outsider, outsideAdministrator := f.addUser("outsider", "monitoring,policymaker", ".*", ".*", ".*"), f.addUser("chief", administrator)
 	names := strings.NewReplacer(
-		"streams/{vhost}/{name}", "streams/v/log", "{vhost}", "v", "{user}", "bystander", "{key}", "~", "{file}", "app.js", "{check}", "alarms",
+		"streams/{vhost}/{name}", "streams/v/log", "{name}/tracking", "log/tracking", "{vhost}", "v", "{user}", "bystander", "{key}", "~", "{file}", "app.js", "{check}", "alarms",
 		"{flag}", "stream_queue", "{port}", "1", "{protocols}", "amqp", "{within}", "1", "{unit}", "days", "{parameter}", "cluster_name", "{component}", "it",
 		"{name}", "it", "{queue}", "it", "{source}", "it", "{exchange}", "it", "{group}", "it", "{cursor}", "it", "{connection}", "it")
 	setScene := func() {

@@ -58,6 +58,9 @@ func (s *server) describeConnection(c connection) connectionView {
 		Channels: len(c.Channels), ChannelMax: c.ChannelMax, FrameMax: c.FrameMax, Heartbeat: c.Heartbeat,
 		BytesReceived: c.BytesReceived, BytesSent: c.BytesSent,
 	}
+	if c.Stream != nil {
+		view.Protocol = "stream"
+	}
 	view.Host, view.Port = splitAddress(c.LocalAddress)
 	if c.Blocked {
 		view.State = "blocked"

@@ -1,0 +1,201 @@
+package streamconnection
+
+import (
+	"time"
+
+	"github.com/runnel/runnel/amqp/internal/amqp10"
+	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/streamwire"
+	"github.com/runnel/runnel/stream"
+)
+
+// chunker turns stored messages into deliver frames, copying each once. A chunk
+// is messages with consecutive offsets from one commit. It ends with the buffer's
+// target, but not inside a publish frame that fits.
+type chunker struct {
+	outgoing
+	// visit is the method add, kept so that passing it does not allocate.
+	visit func(*stream.Message) bool
+	// encoder is for the messages that are not a prefix and a body as they are stored.
+	encoder amqp10.Encoder
+
+	// These describe the turn that is being served. Its chunks share the model's fields.
+	feed   *broker.Feed
+	model  streamwire.Chunk
+	credit int64
+	// rewind is the offset to read again from, or -1.
+	rewind int64
+
+	// The open chunk, if it has any messages, begins at start, and has inserted bytes that the buffer does not hold.
+	start, inserted int
+	messages        int
+	offset          int64
+	arrived         time.Time
+	// frameStart is where the latest publish frame began, and gapStart where fillers did, if they end the chunk.
+	frameStart, gapStart mark
+}
+
+// mark is a place between two messages of the open chunk. The zero mark is none.
+type mark struct{ messages, at, insertions, inserted int }
+
+func (k *chunker) init(c *Connection) { k.connection, k.visit = c, k.add }
+
+// build adds a subscription's chunks, as far as its credit and the buffer go.
+func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Progress, err error) {
+	credit, firstChunk := s.credit.Load(), len(k.chunks)
+	if credit <= 0 {
+		return stream.CaughtUp, nil
+	}
+	k.feed, k.credit, k.rewind = feed, credit, -1
+	k.model = streamwire.Chunk{Version: s.version, Subscription: s.request.ID}
+	progress, err = feed.Read(k.visit)
+	k.closeChunk()
+	k.feed = nil
+	if err == nil && k.rewind >= 0 {
+		err = feed.MoveTo(k.rewind)
+	}
+	var newest, messages int64
+	if err == nil && s.version == 2 && len(k.chunks) > firstChunk {
+		_, newest, err = s.Queue().Span()
+	}
+	for index := firstChunk; index < len(k.chunks); index++ {
+		chunk := &k.chunks[index]
+		chunk.Committed, chunk.stream = max(newest, chunk.Offset), s.request.Stream
+		messages += int64(chunk.Messages)
+	}
+	s.credit.Add(k.credit - credit)
+	s.consumed.Add(messages)
+	s.position.Store(feed.Position())
+	feed.CountDelivered(messages)
+	return progress, err
+}
+
+// add takes a message into the open chunk or a new one, or declines it.
+func (k *chunker) add(m *stream.Message) bool {
+	var stored amqp10.Stored
+	var prefix []byte
+	plain, sameFrame := false, false
+	if stored.Read(m.Head) {
+		prefix, plain = stored.Prefix()
+		plain, sameFrame = plain && !m.Large(), stored.SameFrame()
+	}
+	if !plain {
+		k.encoder.Encode(m.Head, m.Body, m.BodySize())
+		prefix = k.encoder.Skeleton
+	}
+	held := streamwire.SizeBytes + len(prefix) + len(m.Body)
+	size := len(prefix) + m.BodySize()
+	if !k.joins(m, sameFrame) || !k.fits(streamwire.SizeBytes+size, sameFrame) || !k.ensure(held, true) {
+		if k.rewind >= 0 {
+			return false
+		}
+		k.closeChunk()
+		if k.feed.Filler {
+			return true
+		}
+		opened := k.openChunk(m, held)
+		if !opened {
+			return false
+		}
+	} else if !sameFrame {
+		k.frameStart = k.here()
+	}
+	if !k.feed.Filler {
+		k.gapStart.messages = 0
+	} else if k.gapStart.messages == 0 {
+		k.gapStart = k.here()
+	}
+	k.messages++
+	k.bytes = streamwire.AppendMessageSize(k.bytes, size)
+	if plain {
+		k.bytes = append(append(k.bytes, prefix...), m.Body...)
+	} else {
+		k.appendEncoded(m)
+	}
+	return true
+}
+
+// joins reports whether a message belongs in the open chunk.
+func (k *chunker) joins(m *stream.Message, sameFrame bool) bool {
+	return k.messages > 0 && m.Offset == k.offset+int64(k.messages) && m.Time().Equal(k.arrived) && (sameFrame || !k.full())
+}
+
+// fits reports whether the open chunk can take an entry of that size. If not, and
+// the entry's publish frame began within the chunk, that frame is taken back to start the next.
+func (k *chunker) fits(size int, sameFrame bool) bool {
+	if k.messages < streamwire.MaxChunkMessages && len(k.bytes)-k.start+k.inserted+size <= k.connection.terms.frameMax {
+		return true
+	}
+	if sameFrame && k.frameStart.messages > 0 && !k.feed.Filtered() {
+		k.rewind = k.offset + int64(k.frameStart.messages)
+		k.cutAt(k.frameStart)
+	}
+	return false
+}
+
+func (k *chunker) here() mark { return mark{k.messages, len(k.bytes), len(k.insertions), k.inserted} }
+
+func (k *chunker) cutAt(place mark) {
+	k.dropInsertions(place.insertions)
+	k.messages, k.bytes, k.inserted = place.messages, k.bytes[:place.at], place.inserted
+}
+
+// openChunk starts a chunk for a message of which the buffer must hold that much. There is always room for the first.
+func (k *chunker) openChunk(m *stream.Message, held int) bool {
+	headBytes := k.model.HeadBytes()
+	if k.credit == 0 || k.full() || !k.ensure(headBytes+held, !k.empty()) {
+		return false
+	}
+	k.credit--
+	k.start, k.offset, k.arrived = len(k.bytes), m.Offset, m.Time()
+	k.frameStart, k.gapStart = mark{}, mark{}
+	k.bytes = k.bytes[:k.start+headBytes]
+	return true
+}
+
+// closeChunk ends the open chunk, if there is one, with its last match.
+func (k *chunker) closeChunk() {
+	if k.messages == 0 {
+		return
+	}
+	if k.gapStart.messages > 0 {
+		k.cutAt(k.gapStart)
+	}
+	chunk := builtChunk{Chunk: k.model, start: k.start, end: len(k.bytes)}
+	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived.UnixMilli(), k.messages
+	chunk.Bytes = chunk.end - chunk.start - chunk.HeadBytes() + k.inserted
+	k.chunks = append(k.chunks, chunk)
+	k.messages, k.inserted = 0, 0
+}
+
+// appendEncoded appends the encoder's skeleton with the body in its gaps. A large body is left to be inserted as it is sent.
+func (k *chunker) appendEncoded(m *stream.Message) {
+	var large *broker.Content
+	if m.Large() {
+		large = broker.Keep(m)
+	}
+	skeleton, body, at := k.encoder.Skeleton, m.Body, 0
+	for _, gap := range k.encoder.Gaps {
+		k.bytes = append(k.bytes, skeleton[at:gap.At]...)
+		at = gap.At
+		if large != nil {
+			k.insertions = append(k.insertions, insertion{len(k.bytes), gap.Size, large})
+			k.inserted += gap.Size
+		} else {
+			k.bytes, body = append(k.bytes, body[:gap.Size]...), body[gap.Size:]
+		}
+	}
+	k.bytes = append(k.bytes, skeleton[at:]...)
+}
+
+// release ends a round.
+func (k *chunker) release() {
+	k.outgoing.release()
+	k.messages, k.inserted = 0, 0
+	if cap(k.encoder.Skeleton) > keptSkeletonBytes {
+		k.encoder = amqp10.Encoder{}
+	}
+}
+
+// keptSkeletonBytes is the most that a connection keeps for converting its next message.
+const keptSkeletonBytes = 2 << 10

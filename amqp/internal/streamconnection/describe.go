@@ -1,0 +1,44 @@
+package streamconnection
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/runnel/runnel/amqp/internal/broker"
+)
+
+// Describe implements broker.Peer.
+func (c *Connection) Describe() broker.ConnectionInfo {
+	info := broker.ConnectionInfo{
+		Name: c.socket.Name(), LocalAddress: c.socket.LocalAddr().String(), RemoteAddress: c.socket.RemoteAddr().String(),
+		Mechanism: c.terms.mechanism, TLS: c.terms.tls != nil, Blocked: c.blocked.Load(), ConnectedAt: c.terms.connectedAt,
+		ClientProperties: toTable(c.terms.clientProperties), FrameMax: c.terms.frameMax, Heartbeat: int(c.terms.heartbeat.Seconds()),
+		BytesReceived: c.socket.Received(), BytesSent: c.socket.Sent(), Stream: &broker.StreamInfo{},
+	}
+	var queues []*broker.Queue
+	c.locked(func() {
+		for _, id := range slices.Sorted(maps.Keys(c.publishers)) {
+			p := c.publishers[id]
+			info.Stream.Publishers = append(info.Stream.Publishers, broker.PublisherInfo{
+				ID: int(id), Stream: p.stream, Reference: string(p.Name),
+				Published: p.published.Load(), Confirmed: p.confirmed.Load(), Errored: p.errored.Load(),
+			})
+		}
+		for _, id := range slices.Sorted(maps.Keys(c.subscriptions)) {
+			s := c.subscriptions[id]
+			queues = append(queues, s.Queue())
+			info.Stream.Subscriptions = append(info.Stream.Subscriptions, broker.SubscriptionInfo{
+				ID: int(id), Stream: s.request.Stream, Properties: s.request.Properties, SingleActive: s.singleActive(), Active: s.feed != nil,
+				Credit: s.credit.Load(), Consumed: s.consumed.Load(), Offset: s.position.Load() - 1,
+			})
+		}
+	})
+	for index, q := range queues {
+		s := &info.Stream.Subscriptions[index]
+		if oldest, newest, err := q.Span(); err == nil && s.Active && newest >= 0 {
+			s.Lag = max(0, newest-max(s.Offset, oldest-1))
+		}
+		s.Offset = max(0, s.Offset)
+	}
+	return info
+}
