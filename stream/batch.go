@@ -136,8 +136,12 @@ func (b *Batch) pendingFor(log *Log) *pendingAppend {
 // committed, the log may be used only in it.
 func (s *Store) CreateLog(b *Batch, options LogOptions) *Log {
 	options.Async = options.Async || options.Transient
-	log := &Log{store: s, id: s.nextID.Add(1), options: options}
+	log := &Log{store: s, id: s.nextID.Add(1), options: options, uncommitted: true}
 	b.creations = append(b.creations, func(w *write) error {
+		w.noteCreated(log)
+		if err := w.checkOwner(log); err != nil {
+			return err
+		}
 		w.saveHead(log, format.Head{}, false)
 		w.urgent = w.urgent || !options.Transient
 		w.onApply(func() {
@@ -154,8 +158,8 @@ func (s *Store) CreateLog(b *Batch, options LogOptions) *Log {
 // space comes back in the background.
 func (b *Batch) DeleteLog(log *Log) {
 	b.changes = append(b.changes, func(w *write) error {
-		if log.deleting {
-			return nil
+		if err := w.checkOwner(log); err != nil || log.deleting {
+			return err
 		}
 		current := log.latest().head
 		for _, change := range w.changes {
@@ -249,6 +253,7 @@ func (b *Batch) reset() {
 // it is zero only for an empty batch, and readers may not see the changes
 // until it is synced.
 //
+// A batch that uses a log or a group of another store fails whole.
 // The one failure that leaves the batch as it is, to be committed later, is
 // ErrNoRoom. A batch that stores or removes no message never gets that.
 func (s *Store) Commit(b *Batch) (Ticket, error) {
@@ -314,8 +319,16 @@ func (b *Batch) stage(w *write) error {
 		}
 	}
 	// All the messages of a batch arrive at one time.
-	now := w.store.Now().UnixMicro()
+	now := w.now().Stamp
+	for _, each := range b.settlements {
+		if err := w.checkOwner(each.group.log); err != nil {
+			return err
+		}
+	}
 	for index := range b.appends {
+		if err := w.checkOwner(b.appends[index].log); err != nil {
+			return err
+		}
 		if err := w.append(&b.appends[index], now); err != nil {
 			return err
 		}

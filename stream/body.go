@@ -1,7 +1,9 @@
 package stream
 
 import (
+	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/runnel/runnel/stream/internal/format"
 )
@@ -12,6 +14,8 @@ type Body struct {
 	store *Store
 	whole format.Extent
 	read  int64
+	// closed is set once the body may have been reclaimed, which a read would take for damage.
+	closed atomic.Bool
 }
 
 // OpenBody opens the body of a Large message. Call it during the visit that
@@ -31,6 +35,9 @@ func (b *Body) Next(use func(part []byte)) error {
 		return err
 	}
 	defer b.store.endRead()
+	if b.closed.Load() {
+		return errors.New("the body is closed")
+	}
 	part := format.Extent{Address: b.whole.Address + uint64(b.read), Length: min(b.whole.Length-b.read, LargeBody)}
 	return b.store.engine.ReadPayload(part, func(value []byte) error {
 		use(value)
@@ -52,7 +59,10 @@ func (b *Body) ReadAll() ([]byte, error) {
 }
 
 // Close lets the body be reclaimed.
-func (b *Body) Close() { b.store.pins.remove(b) }
+func (b *Body) Close() {
+	b.closed.Store(true)
+	b.store.pins.remove(b)
+}
 
 // pinSet is the large bodies that are open.
 type pinSet struct {

@@ -64,8 +64,9 @@ type Cursor struct {
 	position  int64
 	selection Selection
 	probe     *filter.Probe
-	// untilOffset and untilArrival are math.MaxInt64 while there is no such bound.
-	untilOffset, untilArrival int64
+	// untilOffset and untilTime are math.MaxInt64 while there is no such bound.
+	// untilArrival is the stamp for that time, as of the last read.
+	untilOffset, untilTime, untilArrival int64
 	// behind is how many selected messages the cursor must still go back over.
 	behind int64
 	// admittedRun is the last run that the probe could not rule out.
@@ -79,12 +80,12 @@ type Cursor struct {
 
 // NewCursor returns a cursor. It needs no closing.
 func (l *Log) NewCursor(options CursorOptions) (*Cursor, error) {
-	c := &Cursor{log: l, position: options.From, untilOffset: math.MaxInt64, untilArrival: math.MaxInt64}
+	c := &Cursor{log: l, position: options.From, untilOffset: math.MaxInt64, untilTime: math.MaxInt64, untilArrival: math.MaxInt64}
 	c.selectBy(options.Selection)
 	if until := options.Until; until != nil && until.Time.IsZero() {
 		c.untilOffset = until.Offset
 	} else if until != nil {
-		c.untilArrival = microseconds(until.Time)
+		c.untilTime = microseconds(until.Time)
 	}
 	if options.Last > 0 {
 		return c, c.startBehind(options)
@@ -145,7 +146,12 @@ func (c *Cursor) walk(visit func(*Message) bool) (progress Progress, err error) 
 // cursor ends even if no later message ever arrives.
 func (c *Cursor) resolveTimeBound() {
 	store := c.log.store
-	if c.untilOffset != math.MaxInt64 || c.untilArrival == math.MaxInt64 || store.Now().UnixMicro() < c.untilArrival {
+	if c.untilTime == math.MaxInt64 {
+		return
+	}
+	now := store.clock.Read()
+	c.untilArrival = now.Timeline.Stamp(c.untilTime)
+	if c.untilOffset != math.MaxInt64 || now.Time.UnixMicro() < c.untilTime {
 		return
 	}
 	// A write that has read the clock already holds this lock.

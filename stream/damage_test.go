@@ -108,7 +108,7 @@ func TestDamageIsNeverSilentAndIsRepaired(t *testing.T) {
 		for pattern, seeds := range map[string]int{".sst": 12, ".log": 4, "/MANIFEST": 4, "/OPTIONS": 1, engine.MarkerFile: 1} {
 			t.Run(state+" "+strings.Trim(pattern, "./"), func(t *testing.T) {
 				forSeeds(t, seeds, func(t *testing.T, random *rand.Rand) {
-					options := Options{FS: cloneFiles(pristine), Dir: "/data"}
+					options := Options{FS: cloneFiles(pristine), Dir: "/data", Now: f.options.Now}
 					for range pick(random, 1, 1, 3) {
 						flipByte(t, random, options.FS, pattern)
 					}

@@ -38,6 +38,8 @@ type Group struct {
 
 	unsettled      offsetSet
 	unsettledCount int64
+	// givenBack are those that were out and no longer are, so that giving one back twice does nothing.
+	givenBack offsetSet
 	// unsent are the unsettled messages that no consumer has seen.
 	unsent   offsetSet
 	ready    rankHeap // unranked
@@ -67,7 +69,7 @@ type Group struct {
 // attempt is the history of a message that has failed.
 type attempt struct {
 	failures int64
-	// due is when it may be offered again, in microseconds.
+	// due is the stamp at which it may be offered again.
 	due int64
 }
 
@@ -136,6 +138,7 @@ func (g *Group) settle(first, count int64) {
 		}
 		g.unsettledCount -= int64(bits.OnesCount64(cleared))
 		g.unsent.clearBits(word, cleared)
+		g.givenBack.clearBits(word, cleared)
 		g.touch(word)
 		if len(g.attempts) == 0 && g.ordering == nil {
 			continue
@@ -153,7 +156,20 @@ func (g *Group) settle(first, count int64) {
 func (g *Group) Release(first, count int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.makeReady(first, count)
+	for offset := first; offset < first+count; offset++ {
+		if g.takeBack(offset) {
+			g.makeReady(offset, 1)
+		}
+	}
+}
+
+// takeBack reports whether a message is out, and notes that it no longer is.
+func (g *Group) takeBack(offset int64) bool {
+	if !g.unsettled.has(offset) || g.givenBack.has(offset) {
+		return false
+	}
+	g.givenBack.add(offset)
+	return true
 }
 
 // Return makes a message that is out ready again as it was when offered,
@@ -161,9 +177,12 @@ func (g *Group) Release(first, count int64) {
 func (g *Group) Return(offset int64, as Delivery) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if !g.takeBack(offset) {
+		return
+	}
 	// One that a crash may have hidden stays flagged, but must not overtake a retry as one that was seen may.
 	unsent := !as.Redelivered || offset < g.suspectBelow && as.Failures == 0
-	if unsent && g.unsettled.has(offset) {
+	if unsent {
 		g.unsent.add(offset)
 		g.touch(offset / wordOffsets)
 	}
@@ -181,12 +200,12 @@ func (g *Group) Failures(offset int64) int64 {
 func (g *Group) Retry(offset int64, delay time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.unsettled.has(offset) {
+	if !g.takeBack(offset) {
 		return
 	}
 	failed := attempt{failures: g.attempts[offset].failures + 1}
 	if delay > 0 {
-		failed.due = g.log.store.Now().UnixMicro() + 1 + delay.Microseconds()
+		failed.due = g.log.store.clock.Take().Stamp + 1 + delay.Microseconds()
 		g.waiting.push(ranked{failed.due, offset})
 		g.heldFrom = min(g.heldFrom, offset)
 	} else {
@@ -203,7 +222,7 @@ func (g *Group) NextDue() time.Time {
 	if len(g.waiting) == 0 {
 		return time.Time{}
 	}
-	return time.UnixMicro(g.waiting[0].rank)
+	return time.UnixMicro(g.log.store.clock.Timeline().Deadline(g.waiting[0].rank))
 }
 
 // Purge settles all that is unread or ready, and returns how many that was.

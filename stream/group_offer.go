@@ -24,7 +24,7 @@ func (g *Group) Offer(take func(*Message, Delivery) bool) (Progress, error) {
 		return CaughtUp, err
 	}
 	if len(g.waiting) > 0 {
-		for now := g.log.store.Now().UnixMicro(); len(g.waiting) > 0 && g.waiting[0].rank <= now; {
+		for now := g.log.store.clock.Read().Stamp; len(g.waiting) > 0 && g.waiting[0].rank <= now; {
 			g.makeReady(g.waiting.pop().offset, 1)
 		}
 	}
@@ -73,6 +73,7 @@ func (g *Group) offerReady(v view, take func(*Message, Delivery) bool) (progress
 			g.settle(g.ready.pop().offset, 1)
 		case take(m, g.delivery(offset, unsent)):
 			g.ready.pop()
+			g.givenBack.remove(offset)
 			g.countAsRead(m)
 			if unsent {
 				g.unsent.remove(offset)

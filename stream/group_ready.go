@@ -19,7 +19,7 @@ func (g *Group) makeReady(first, count int64) {
 func (g *Group) Requeue(offset int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.unsettled.has(offset) {
+	if !g.takeBack(offset) {
 		return
 	}
 	g.attempts[offset] = attempt{failures: g.attempts[offset].failures + 1}

@@ -32,20 +32,26 @@ func newGroup(log *Log, id uint64, name string) *Group {
 	cursor, _ := log.NewCursor(CursorOptions{}) // only Last can fail
 	return &Group{
 		log: log, id: id, name: name, cursor: cursor,
-		unsettled: offsetSet{}, unsent: offsetSet{}, attempts: map[int64]attempt{},
+		unsettled: offsetSet{}, unsent: offsetSet{}, givenBack: offsetSet{}, attempts: map[int64]attempt{},
 		saving: groupSaving{changed: map[int64]struct{}{}, stored: map[int64]struct{}{}, lastChanged: -1},
 	}
 }
 
 // CreateGroup adds the creation of a group, which starts at an offset, to a
-// batch. The log must have no group of that name. The group may be used once
+// batch. That fails if the log has a group of that name. The group may be used once
 // the batch is committed.
 func (l *Log) CreateGroup(b *Batch, name string, from int64) *Group {
 	_, _ = l.retainedView() // so that earlier trims do not count against it; Health reports a failure
 	g := newGroup(l, l.store.nextID.Add(1), name)
 	b.changes = append(b.changes, func(w *write) error {
+		if err := w.checkOwner(l); err != nil {
+			return err
+		}
 		if l.deleting {
 			return ErrDeleted
+		}
+		if err := w.claimName(g); err != nil {
+			return err
 		}
 		g.place(from)
 		g.save(w)
@@ -83,6 +89,9 @@ func (l *Log) Groups() []*Group {
 // Reset moves the group to an offset, and forgets all that is unsettled.
 // Nothing that was out may be settled afterwards, and the log may not be a consumed one.
 func (g *Group) Reset(offset int64) (Ticket, error) {
+	if g.log.options.Consumed {
+		return 0, errors.New("the group of a consumed log cannot be reset, as what it has settled is gone")
+	}
 	return g.forgetAnd(func(w *write) {
 		g.place(offset)
 		g.save(w)
@@ -112,6 +121,7 @@ func (g *Group) forgetAnd(change func(*write)) (Ticket, error) {
 	}
 	clear(g.unsettled)
 	clear(g.unsent)
+	clear(g.givenBack)
 	clear(g.attempts)
 	g.unsettledCount, g.ready, g.waiting, g.requeued, g.ordering = 0, nil, nil, nil, nil
 	g.suspectBelow, g.unselectedBelow = 0, 0
@@ -236,6 +246,7 @@ func (g *Group) loadUnsettled() error {
 	}
 	err := g.log.store.scan(format.KindUnsettled.Of(g.id), g.loadWord)
 	for _, offset := range g.unsettled.sorted() {
+		g.givenBack.add(offset)
 		if due := g.attempts[offset].due; due > 0 {
 			g.waiting.push(ranked{due, offset})
 		} else {

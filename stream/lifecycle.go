@@ -83,6 +83,7 @@ func newStore(e *engine.Engine, options Options) *Store {
 		logs:      map[uint64]*Log{},
 		producers: map[producerName]cachedSequence{},
 	}
+	s.clock.Clock = newClock(options.Now, s.options.Logger)
 	s.journal = s.local
 	s.local.Start(listener{s})
 	s.pipeline.progress.L = &s.pipeline.mu
@@ -98,6 +99,7 @@ func (s *Store) replicated() bool { return s.local == nil }
 
 func (s *Store) startJobs() {
 	s.every(saveInterval, s.saveGroups)
+	s.every(watchInterval, s.watchClock)
 	s.every(saveInterval, s.saveBookmarks)
 	s.every(tidyInterval, s.tidyLogs)
 	s.every(tidyInterval, s.sweepBookmarks)
@@ -162,6 +164,7 @@ func (s *Store) closeAttached() error {
 // writeClean records whether the store is stopping in good order.
 func (s *Store) writeClean(clean bool) (Ticket, error) {
 	return s.write(func(w *write) error {
+		w.now() // which notices a clock that was set while the store was stopped
 		w.counters.Clean, w.urgent = clean, true
 		return nil
 	})

@@ -37,7 +37,7 @@ func (s *Store) load() error {
 		}
 		s.untidy.add(log)
 	}
-	return nil
+	return s.loadClock()
 }
 
 func (s *Store) loadHead(key, value []byte) error {

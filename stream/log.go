@@ -39,6 +39,8 @@ type Log struct {
 	// deleting is set, under Store.writing, once the deletion is evaluated. Deleted
 	// follows when it is applied.
 	deleting bool
+	// uncommitted is cleared, under Store.writing, once the creation is evaluated.
+	uncommitted bool
 	// destroyed is set, under Store.writing, once the head has been removed.
 	destroyed bool
 	// tidy belongs to whoever holds Store.tidying.

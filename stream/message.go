@@ -26,7 +26,7 @@ func (m *Message) show() {
 }
 
 // Time is when the message arrived. It never decreases within a log.
-func (m *Message) Time() time.Time { return time.UnixMicro(m.record.Arrival) }
+func (m *Message) Time() time.Time { return m.store.timeOf(m.record.Arrival) }
 
 // Large reports whether the body is stored apart, to be read with OpenBody.
 func (m *Message) Large() bool { return m.record.Large() }

@@ -92,7 +92,7 @@ func (pl *placer) add(record []byte, special *specialRecord) error {
 		fresh, err = admitOffset(h, place.offset)
 		offset = place.offset
 		if !place.at.IsZero() {
-			arrival = min(microseconds(place.at), pl.now)
+			arrival = min(pl.write.now().Timeline.Stamp(microseconds(place.at)), pl.now)
 		}
 	}
 	if !fresh {

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"bytes"
+	"maps"
 	"sync"
 	"time"
 
@@ -14,11 +15,7 @@ import (
 type Scheduled struct {
 	Due   time.Time
 	Value []byte
-	id    uint64
-}
-
-func (e Scheduled) key() []byte {
-	return format.KindScheduled.Key(uint64(max(0, microseconds(e.Due))), e.id)
+	key   []byte
 }
 
 type scheduleState struct {
@@ -28,20 +25,43 @@ type scheduleState struct {
 	from []byte
 	// unreported is the key of the entry that Due last said was next, if any.
 	unreported []byte
+
+	// leaving has the keys of entries whose removal the engine may not have yet,
+	// as of the commit leavingUntil. Both are guarded by Store.writing.
+	leaving      map[string]bool
+	leavingUntil uint64
 }
 
 // Schedule stores a value, joined from the parts, until it is due.
 func (b *Batch) Schedule(due time.Time, parts ...[]byte) {
+	b.schedule(format.ScheduledKey{Due: microseconds(due)}, parts)
+}
+
+// ScheduleAfter is Schedule for a delay, which counts from the commit. If the
+// clock is wrong and is later set back, the delay counts from that correction.
+func (b *Batch) ScheduleAfter(delay time.Duration, parts ...[]byte) {
+	b.schedule(format.ScheduledKey{Delay: max(1, delay.Microseconds())}, parts)
+}
+
+func (b *Batch) schedule(entry format.ScheduledKey, parts [][]byte) {
 	value := bytes.Join(parts, nil)
 	b.bytes += len(value)
 	b.changes = append(b.changes, func(w *write) error {
-		key := Scheduled{Due: due, id: w.store.nextID.Add(1)}.key()
-		w.set(key, value)
-		w.counters.Scheduled++
+		entry.ID = w.store.nextID.Add(1)
+		if entry.Delay > 0 {
+			entry.Start, entry.Due = w.now().Stamp, w.now().Time.UnixMicro()+entry.Delay
+		}
+		w.addScheduled(entry.Key(), value)
 		w.urgent = true
-		w.onApply(func() { w.store.schedule.added(key) })
 		return nil
 	})
+}
+
+func (w *write) addScheduled(key, value []byte) {
+	s := w.store
+	w.set(key, value)
+	w.counters.Scheduled++
+	w.onApply(func() { s.schedule.added(key) })
 }
 
 func (s *scheduleState) added(key []byte) {
@@ -56,15 +76,44 @@ func (s *scheduleState) added(key []byte) {
 	}
 }
 
-// Unschedule removes an entry that Due returned.
+// Unschedule removes an entry that Due returned, unless it has gone already.
 func (b *Batch) Unschedule(entry Scheduled) {
-	key, size := entry.key(), len(entry.Value)
+	key := entry.key
 	b.unschedules = true
 	b.changes = append(b.changes, func(w *write) error {
-		w.remove(key, size)
-		w.counters.Scheduled--
+		_, err := w.removeScheduled(key)
+		return err
+	})
+}
+
+// removeScheduled removes an entry, if it is there.
+func (w *write) removeScheduled(key []byte) (found bool, err error) {
+	state := &w.store.schedule
+	if w.store.pipeline.applied.Load() >= state.leavingUntil {
+		state.leaving = nil
+	}
+	if key == nil || state.leaving[string(key)] || w.unscheduled[string(key)] {
+		return false, nil
+	}
+	size := 0
+	found, err = w.store.engine.Get(key, func(value []byte) error {
+		size = len(value)
 		return nil
 	})
+	if err != nil || !found {
+		return false, err
+	}
+	if w.unscheduled == nil {
+		w.unscheduled = map[string]bool{}
+		w.then(func() {
+			maps.Copy(w.unscheduled, state.leaving)
+			state.leaving, state.leavingUntil = w.unscheduled, w.counters.Commit
+		})
+	}
+	w.unscheduled[string(key)] = true
+	w.remove(key, size)
+	w.counters.Scheduled--
+	return true, nil
 }
 
 // WatchSchedule calls wake when an entry is added that may be due sooner than
@@ -80,6 +129,10 @@ func (s *Store) Due(maxBytes int) (due []Scheduled, next time.Time, err error) {
 	if err := s.awaitApplied(); err != nil {
 		return nil, time.Time{}, err
 	}
+	reading := s.clock.Read()
+	if err := s.recountDelays(reading.Timeline); err != nil {
+		return nil, time.Time{}, err
+	}
 	state, keys := &s.schedule, format.KindScheduled.All()
 	state.mu.Lock()
 	if state.from != nil {
@@ -89,7 +142,7 @@ func (s *Store) Due(maxBytes int) (due []Scheduled, next time.Time, err error) {
 	state.from, state.unreported = keys.Upper, nil
 	state.mu.Unlock()
 
-	now, first := microseconds(s.Now()), keys.Upper
+	now, first := microseconds(reading.Time), keys.Upper
 	var unreported []byte
 	err = s.scan(keys, func(key, value []byte) error {
 		if len(due) == 0 {
@@ -100,7 +153,7 @@ func (s *Store) Due(maxBytes int) (due []Scheduled, next time.Time, err error) {
 			next, unreported = time.UnixMicro(at), bytes.Clone(key)
 			return engine.ErrStop
 		}
-		due = append(due, Scheduled{Due: time.UnixMicro(at), Value: bytes.Clone(value), id: format.LastNumber(key)})
+		due = append(due, Scheduled{Due: time.UnixMicro(at), Value: bytes.Clone(value), key: bytes.Clone(key)})
 		maxBytes -= len(key) + len(value)
 		return nil
 	})

@@ -18,7 +18,7 @@ func (l *Log) OffsetAt(at time.Time) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	target, found := microseconds(at), v.applied.Next
+	target, found := l.store.clock.Read().Timeline.Stamp(microseconds(at)), v.applied.Next
 	if v.applied.Newest < target {
 		return found, nil
 	}

@@ -47,7 +47,10 @@ type Options struct {
 	Dir string
 	// FS is the file system; by default, the real one.
 	FS vfs.FS
-	// Now is the clock; by default, time.Now. It may step in either direction.
+	// Now is the clock, which may step in either direction, and is believed at once.
+	// By default it is the machine's, whose forward jumps of over an hour are believed
+	// only after ten minutes. When a clock goes back by over an hour, what was stamped
+	// in the future counts as having arrived at that moment.
 	Now func() time.Time
 	// Logger receives the store's logs; by default they are dropped.
 	Logger *slog.Logger
@@ -82,9 +85,6 @@ func (o Options) forEngine() engine.Options {
 func (o Options) withDefaults(e engine.Options) Options {
 	o.Dir, o.FS, o.Logger, o.Fatal = e.Dir, e.FS, e.Logger, e.Fatal
 	o.DiskFreeLimit, o.CacheBytes = e.DiskFreeLimit, e.CacheBytes
-	if o.Now == nil {
-		o.Now = time.Now
-	}
 	o.ChunkBytes = cmp.Or(o.ChunkBytes, defaultChunkBytes)
 	return o
 }
@@ -93,6 +93,7 @@ func (o Options) withDefaults(e engine.Options) Options {
 type Store struct {
 	options Options
 	engine  *engine.Engine
+	clock   storeClock
 	journal commit.Journal
 	// local is the journal too, unless the store came from Attach.
 	local  *commit.Local
@@ -139,9 +140,6 @@ type Store struct {
 	background sync.WaitGroup
 	closeOnce  sync.Once
 }
-
-// Now reads the store's clock.
-func (s *Store) Now() time.Time { return s.options.Now() }
 
 // Log returns the log with that ID, or nil.
 func (s *Store) Log(id uint64) *Log {

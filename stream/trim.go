@@ -2,9 +2,9 @@ package stream
 
 import (
 	"errors"
-	"time"
 
 	"github.com/runnel/runnel/retention"
+	"github.com/runnel/runnel/stream/internal/clock"
 	"github.com/runnel/runnel/stream/internal/format"
 )
 
@@ -34,7 +34,7 @@ func (l *Log) retainedView() (view, error) {
 	if v.policy == (retention.Policy{}) && !seekFloor {
 		return v, nil
 	}
-	now := l.store.Now()
+	now := l.store.clock.Read()
 	if !seekFloor && !v.exceeded(now) {
 		return v, nil
 	}
@@ -58,16 +58,16 @@ func (l *Log) retainedView() (view, error) {
 	return v, nil
 }
 
-func (v *view) exceeded(now time.Time) bool {
+func (v *view) exceeded(now clock.Reading) bool {
 	held := v.stats()
-	return v.settledBelow > held.First || v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: time.UnixMicro(v.front.Oldest)}, now)
+	return v.settledBelow > held.First || v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: now.TimeOf(v.front.Oldest)}, now.Time)
 }
 
 // findCut walks the summaries from the floor, and reads only the chunks that
 // the floor is leaving and entering. It leaves the floor at a message, or at the end.
-func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
+func (l *Log) findCut(v view, now clock.Reading) (format.Front, error) {
 	held := v.stats()
-	cut := retention.Cut{Policy: v.policy, Now: now, Offset: held.First, Messages: held.Messages, Bytes: held.Bytes}
+	cut := retention.Cut{Policy: v.policy, Now: now.Time, Offset: held.First, Messages: held.Messages, Bytes: held.Bytes}
 	drop := func(span retention.Span) bool {
 		if span.End > v.settledBelow {
 			return cut.Drop(span)
@@ -81,12 +81,12 @@ func (l *Log) findCut(v view, now time.Time) (format.Front, error) {
 		for offset := cut.Offset; offset < held.Next && w.seek(offset); offset = w.chunk.End {
 			chunk := &w.chunk
 			whole := !w.atTail && chunk.First >= offset && chunk.End <= held.Next
-			if whole && drop(retention.Span{End: chunk.End, Messages: chunk.Messages, Bytes: chunk.Bytes, Newest: time.UnixMicro(chunk.Newest)}) {
+			if whole && drop(retention.Span{End: chunk.End, Messages: chunk.Messages, Bytes: chunk.Bytes, Newest: now.TimeOf(chunk.Newest)}) {
 				continue
 			}
 			allDropped := w.read(offset, &m, func(m *Message) bool {
 				oldest = m.record.Arrival
-				return m.Offset < held.Next && drop(retention.Span{End: m.Offset + 1, Messages: 1, Bytes: m.Size, Newest: m.Time()})
+				return m.Offset < held.Next && drop(retention.Span{End: m.Offset + 1, Messages: 1, Bytes: m.Size, Newest: now.TimeOf(m.record.Arrival)})
 			})
 			if !allDropped {
 				floor = min(m.Offset, held.Next)

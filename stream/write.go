@@ -3,6 +3,7 @@ package stream
 import (
 	"encoding/binary"
 
+	"github.com/runnel/runnel/stream/internal/clock"
 	"github.com/runnel/runnel/stream/internal/commit"
 	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/format"
@@ -22,6 +23,13 @@ type write struct {
 	urgent bool
 	// compact lists ranges that other nodes should compact once they have applied the write.
 	compact []format.KeyRange
+	// reading is the write's one look at the clock, once it has had it.
+	reading clock.Reading
+
+	// These keep a write from doing one thing twice. Each is nil until it is needed.
+	created     map[*Log]bool
+	claimed     map[groupName]bool
+	unscheduled map[string]bool
 }
 
 // writeScratch is the memory that one write leaves for the next.
@@ -87,6 +95,7 @@ func (w *write) end() {
 func (w *write) submit() error {
 	s := w.store
 	w.saveSegments()
+	w.saveTimeline()
 	w.counters.Commit++
 	w.counters.LastID = s.nextID.Load()
 	w.value = w.counters.Append(w.value[:0])

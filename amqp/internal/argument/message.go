@@ -27,8 +27,15 @@ type Directions struct {
 	Sequence int64
 	// Copied is set if CC or BCC may give more routing keys.
 	Copied bool
-	// Due is when to route the message, or the zero time for now.
+	Wait
+}
+
+// Wait says when to route a message.
+type Wait struct {
+	// Due is the zero time for now.
 	Due time.Time
+	// Delay is what Due was worked out from, or 0 if the message named a time.
+	Delay time.Duration
 }
 
 // ReadDirections checks a message's headers, and does not allocate for those
@@ -78,7 +85,7 @@ func ReadDirections(headers wire.Headers, delayedExchange bool, now func() time.
 
 // delay keeps the latest time that any header asks for, so none is served early.
 func (d *Directions) delay(name string, value any, now time.Time) (advice string) {
-	due := now
+	due, delay := now, time.Duration(0)
 	number, ok := Integer(value)
 	switch name {
 	case DeliverAtHeader:
@@ -92,17 +99,18 @@ func (d *Directions) delay(name string, value any, now time.Time) (advice string
 		} else if number < 1 {
 			return ""
 		}
-		due = now.Add(DelayLevels.After(number))
+		delay = DelayLevels.After(number)
 	default:
 		if !ok || Interval(number) > maxDelay {
 			return "use a whole number of milliseconds, at most 10 years"
 		} else if number < 1 {
 			return ""
 		}
-		due = now.Add(Interval(number).Duration())
+		delay = Interval(number).Duration()
 	}
+	due = due.Add(delay)
 	if due.After(d.Due) {
-		d.Due = due
+		d.Wait = Wait{due, delay}
 	}
 	return ""
 }
@@ -131,11 +139,11 @@ func RefuseDelayedSequence(sequence int64) error {
 }
 
 // ExchangeDelay returns when a delayed exchange that a message reaches on its
-// way is to route it, or the zero time for now.
-func ExchangeDelay(headers wire.Headers, now time.Time) time.Time {
+// way is to route it.
+func ExchangeDelay(headers wire.Headers, now time.Time) Wait {
 	var d Directions
 	d.delay(DelayHeader, headers.Get(DelayHeader).Value(), now) // too late to refuse
-	return d.Due
+	return d.Wait
 }
 
 // RetryDelays returns a message's own retry delays, or else the group's.

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"errors"
-	"time"
 
 	"github.com/runnel/runnel/amqp/internal/amqp10"
 	"github.com/runnel/runnel/amqp/internal/argument"
@@ -140,7 +139,7 @@ func (p *Publisher) Publish(m *Message) (Fate, error) {
 func (p *Publisher) add(m *Message) (Fate, error) {
 	p.published++
 	if !m.directions.Due.IsZero() {
-		return Accepted, p.schedule(m, m.exchange, m.directions.Due)
+		return Accepted, p.schedule(m, m.exchange, m.directions.Wait)
 	}
 	p.router.route(p.vhost, m.exchange, m)
 	if !p.router.routed() {
@@ -206,7 +205,7 @@ func (p *Publisher) place(m *Message) (fate Fate, err error) {
 		}
 	}
 	for _, each := range p.router.delays {
-		err = errors.Join(err, p.schedule(m, each.exchange, each.due))
+		err = errors.Join(err, p.schedule(m, each.exchange, each.wait))
 	}
 	for _, q := range overflowed { // last, since this routes anew
 		err = errors.Join(err, p.overflow(q, m))
@@ -253,13 +252,18 @@ func (p *Publisher) enqueue(q *Queue, m *Message) (accepted bool) {
 }
 
 // schedule stores a message for an exchange to route when it is due.
-func (p *Publisher) schedule(m *Message, e *Exchange, due time.Time) error {
+func (p *Publisher) schedule(m *Message, e *Exchange, wait argument.Wait) error {
 	spent := []string{argument.DelayLevelHeader, argument.DeliverAtHeader}
 	if e.settings.Delayed {
 		spent = append(spent, argument.DelayHeader)
 	}
 	envelope := m.Envelope.WithProperties(m.Envelope.Properties().WithHeaders(nil, spent...))
-	p.batch.Schedule(due, encodeDelayed(p.vhost, e, envelope, m.directions.Copied), m.Body)
+	head := encodeDelayed(p.vhost, e, envelope, m.directions.Copied)
+	if wait.Delay > 0 {
+		p.batch.ScheduleAfter(wait.Delay, head, m.Body)
+	} else {
+		p.batch.Schedule(wait.Due, head, m.Body)
+	}
 	return p.splitIfLarge()
 }
 

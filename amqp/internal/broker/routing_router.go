@@ -2,7 +2,6 @@ package broker
 
 import (
 	"slices"
-	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/wire"
@@ -24,7 +23,7 @@ type router struct {
 
 type delay struct {
 	exchange *Exchange
-	due      time.Time
+	wait     argument.Wait
 }
 
 // maxSearched is the length up to which searching a list beats a map.
@@ -54,8 +53,8 @@ func (r *router) route(v *VHost, start *Exchange, m *Message) {
 		}
 		headers = m.Envelope.Properties().Headers()
 		if e.settings.Delayed && (e != start || !m.checked) {
-			if due := argument.ExchangeDelay(headers, v.broker.store.Now()); !due.IsZero() {
-				r.delays = append(r.delays, delay{e, due})
+			if wait := argument.ExchangeDelay(headers, v.broker.store.Now()); !wait.Due.IsZero() {
+				r.delays = append(r.delays, delay{e, wait})
 				continue
 			}
 		}

@@ -69,12 +69,18 @@ func (c *Clock) Resume(saved *Timeline, highest int64) {
 // Timeline returns the timeline as of the last reading.
 func (c *Clock) Timeline() *Timeline { return c.timeline.Load() }
 
+// Highest returns the highest stamp so far, without reading the clock.
+func (c *Clock) Highest() int64 { return c.highest.Load() }
+
 // Reading is one look at the clock.
 type Reading struct {
 	Time     time.Time
 	Stamp    int64
 	Timeline *Timeline
 }
+
+// TimeOf returns the time that a stamp stands for, as of the reading.
+func (r Reading) TimeOf(stamp int64) time.Time { return time.UnixMicro(r.Timeline.Time(stamp)) }
 
 // Read reads the clock. A stamp that is to be stored must come from Take.
 func (c *Clock) Read() Reading {

@@ -2,7 +2,8 @@ package format
 
 // Counters are the store's own state, saved with every write. The value is
 //
-//	flags (clean), commit, last ID, next address, dead bytes, scheduled.
+//	flags (clean), commit, last ID, next address, dead bytes, scheduled,
+//	and from format 2 on, the highest stamp.
 type Counters struct {
 	// Commit numbers the writes, from 1.
 	Commit uint64
@@ -14,13 +15,19 @@ type Counters struct {
 	DeadBytes int64
 	// Scheduled counts the scheduled entries.
 	Scheduled int64
+	// HighestStamp is how far the clock has got, which shows a later start whether it has gone back.
+	HighestStamp int64
 	// Clean is set by the last write before an orderly stop.
 	Clean bool
 }
 
 // Append encodes the counters.
 func (c *Counters) Append(out []byte) []byte {
-	return appendNumbers(out, flagBits(c.Clean), int64(c.Commit), int64(c.LastID), int64(c.NextAddress), c.DeadBytes, c.Scheduled)
+	out = appendNumbers(out, flagBits(c.Clean), int64(c.Commit), int64(c.LastID), int64(c.NextAddress), c.DeadBytes, c.Scheduled)
+	if c.HighestStamp == 0 {
+		return out
+	}
+	return appendNumbers(out, c.HighestStamp)
 }
 
 // Decode reads the counters.
@@ -29,5 +36,9 @@ func (c *Counters) Decode(value []byte) error {
 	d.flags(&c.Clean)
 	c.Commit, c.LastID, c.NextAddress = uint64(d.number()), uint64(d.number()), uint64(d.number())
 	d.numbers(&c.DeadBytes, &c.Scheduled)
+	c.HighestStamp = 0
+	if len(d.data) > 0 {
+		c.HighestStamp = d.number()
+	}
 	return d.err()
 }
