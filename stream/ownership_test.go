@@ -69,6 +69,7 @@ func TestBatchThatWouldSpoilTheStoreIsRefusedWhole(t *testing.T) {
 		"appending to a log from before":   func(b *Batch) { b.Append(stale, entry) },
 		"appending to a log never created": func(b *Batch) { b.Append(uncommitted, entry) },
 		"deleting a foreign log":           func(b *Batch) { b.DeleteLog(foreign) },
+		"removing from a foreign log":      func(b *Batch) { b.Remove(foreign, 0) },
 		"deleting a log never created":     func(b *Batch) { b.DeleteLog(uncommitted) },
 		"creating a foreign log":           func(b *Batch) { other.CreateLog(b, LogOptions{}) },
 		"settling in a foreign group":      func(b *Batch) { b.Settle(foreignGroup, 0) },

@@ -54,6 +54,12 @@ func (b *Batch) addRemoval(log *Log, offsets []int64, erased *int64) {
 // until the write is applied, so that no group offers a removed message, and
 // retention never sees totals that disagree with the chunks.
 func (s *Store) commitWithRemovals(b *Batch) (Ticket, error) {
+	for _, removal := range b.removals {
+		if removal.log.store != s {
+			b.reset()
+			return 0, fmt.Errorf("log %d: %w", removal.log.id, errForeign)
+		}
+	}
 	s.tidying.Lock()
 	defer s.tidying.Unlock()
 	rewritten, err := s.planRemovals(b.removals)
