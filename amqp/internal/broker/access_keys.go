@@ -107,6 +107,19 @@ func (s *Session) requireToForward(exchange string) error {
 	return nil
 }
 
+// requireToAppend guards publishing to a stream with no exchange between. The
+// stream's name stands for the routing key, as it would on the default exchange.
+func (s *Session) requireToAppend(q *Queue) error {
+	if err := s.require(auth.Write, queueKind, q.Name); err != nil {
+		return err
+	}
+	user := s.User()
+	if allowed := user.KeyRule(auth.Topic{VHost: s.vhost.name, Exchange: q.Name}, false, auth.Write); allowed != nil && !allowed(q.Name) {
+		return refusal.Forbidden.Errorf("write access to %s refused for user '%s': the scope allows only other routing keys", q.label(), user.Name)
+	}
+	return nil
+}
+
 // checkKeys refuses a message that has a routing key, CC and BCC included, which the rule does not allow.
 func (s *Session) checkKeys(m *Message, allowed auth.KeyRule) error {
 	keys := [][]byte{m.Envelope.RoutingKey()}

@@ -55,7 +55,7 @@ func (p *Producer) Check() error {
 		return q.errGone()
 	}
 	if user := p.session.User(); user != p.allowed {
-		err := p.session.require(auth.Write, queueKind, q.Name)
+		err := p.session.requireToAppend(q)
 		if err == nil && len(p.Name) > 0 {
 			err = p.session.MayProduce(q, string(p.Name))
 		}
