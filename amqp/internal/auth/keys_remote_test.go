@@ -2,9 +2,11 @@ package auth
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -75,6 +77,20 @@ func TestFetchedKeys(t *testing.T) {
 		expect("with the key that is kept", second, true, 1)
 		expect("with the key that is withdrawn", first, false, fetchBurst)
 	})
+}
+
+func TestKeysOutlastTheirIssuer(t *testing.T) {
+	ours := newSigner("k")
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"keys":[%s]}`, ours.jwk()) }))
+	var log strings.Builder
+	tokens := must(NewTokens(t.Context(), TokenOptions{Audience: "chat", KeysURL: server.URL, Logger: slog.New(slog.NewTextHandler(&log, nil))}))
+	server.Close()
+	if _, err := tokens.verify(t.Context(), newSigner("new").sign(nil)); err == nil || !strings.Contains(log.String(), "could not fetch") {
+		t.Errorf("with an unknown key: got %v, and logged %q", err, log.String())
+	}
+	if _, err := tokens.verify(t.Context(), ours.sign(nil)); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestKeysAreFetchedOnlyWhereNobodyCanChangeThem(t *testing.T) {
