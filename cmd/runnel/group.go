@@ -15,7 +15,7 @@ import (
 func groupCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "group",
-		Usage: "list, show, move and delete a stream's consumer groups",
+		Usage: "list, show, move, redrive and delete a stream's consumer groups",
 		Subcommands: []*cli.Command{
 			{Name: "list", ArgsUsage: "STREAM", Usage: "list a stream's groups", Flags: withTargetFlags(jsonFlag()), Action: withAPI(listGroups)},
 			{Name: "show", ArgsUsage: "STREAM GROUP", Usage: "describe a group", Flags: withTargetFlags(jsonFlag()), Action: withAPI(showGroup)},
@@ -27,6 +27,7 @@ func groupCommand() *cli.Command {
 					switchFlag("force", "move it even while it has members, whose acks for what they hold then count for nothing"),
 				),
 			},
+			redriveCommand(),
 			{Name: "delete", ArgsUsage: "STREAM GROUP", Usage: "delete a group that has no members", Flags: withTargetFlags(), Action: withAPI(deleteGroup)},
 		},
 	}

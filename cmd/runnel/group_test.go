@@ -54,3 +54,21 @@ func TestResetSaysWhatItDropsAndMovesALiveGroupByForce(t *testing.T) {
 	s.refuses("force", "group", "reset", "orders", "billing", "--to", "next")
 	equal(t, s.run("group", "reset", "orders", "billing", "--to", "next", "--force"), "moved the group \"billing\" from offset 3 to next, and dropped 2 waiting retries\n")
 }
+
+func TestRedrive(t *testing.T) {
+	s := startServer(t)
+	s.fill("orders", numbers(0, 3))
+	channel, held := s.work(3, amqp091.Table{})
+	must(t, held[2].Nack(true, false))
+	must(t, channel.Close())
+	equal(t, s.run("tail", "orders.dead.billing", "--from", "first", "--limit", "3"), numbers(0, 3))
+
+	redrive := func(flags ...string) string {
+		return s.run(append([]string{"group", "redrive", "orders", "billing"}, flags...)...)
+	}
+	equal(t, redrive("--dry-run"), "would redrive 3 dead letters\n")
+	equal(t, redrive("--sql", "[x-original-offset] > 0", "--limit", "1"), "redrove 1 dead letter\n")
+	s.refuses("sql", "group", "redrive", "orders", "billing", "--sql", "")
+	equal(t, redrive(), "redrove 2 dead letters\n")
+	equal(t, s.run("tail", "orders", "--group", "billing", "--limit", "3"), "1\n0\n2\n")
+}

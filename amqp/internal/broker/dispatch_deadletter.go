@@ -41,6 +41,21 @@ type deadLetter struct {
 	large    *stream.Body
 }
 
+// keep copies a message during the visit that shows it. A call of readLargeBody must follow, outside the visit.
+func (l *deadLetter) keep(m *stream.Message) {
+	l.envelope, l.body = bytes.Clone(m.Head), bytes.Clone(m.Body)
+	if m.Large() {
+		l.large = m.OpenBody()
+	}
+}
+
+func (l *deadLetter) readLargeBody() (err error) {
+	if l.large != nil {
+		l.body, err = l.large.ReadAll()
+	}
+	return err
+}
+
 // markDead marks an offered message to die, unless enough are dying already.
 func (d *dispatcher) markDead(receipt Receipt, reason string) bool {
 	if len(d.dying)+len(d.roomless) >= maxDying {
@@ -136,10 +151,7 @@ func readLetters(dying *[]death) (letters []deadLetter, err error) {
 			trimmed = append(trimmed, letter.offset)
 			return true
 		}
-		letter.envelope, letter.body = bytes.Clone(m.Head), bytes.Clone(m.Body)
-		if m.Large() {
-			letter.large = m.OpenBody()
-		}
+		letter.keep(m)
 		letters, size = append(letters, letter), size+len(m.Head)+m.BodySize()
 		return true
 	})
@@ -155,11 +167,7 @@ func (d *dispatcher) moveLetters(publisher *Publisher, letters []deadLetter) (mo
 	defer func() { d.queue.vhost.broker.Counters.DeadLettered.Add(int64(moved)) }()
 	for index := range letters {
 		letter := &letters[index]
-		if letter.large != nil {
-			var unreadable error
-			letter.body, unreadable = letter.large.ReadAll()
-			err = errors.Join(err, unreadable)
-		}
+		err = errors.Join(err, letter.readLargeBody())
 		if err == nil {
 			err = d.rules.sendDead(publisher, letter)
 		}

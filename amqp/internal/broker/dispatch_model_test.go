@@ -26,6 +26,8 @@ type message struct {
 	broke bool
 	// fate is empty, "acked" or the reason for its death.
 	fate string
+	// redriven is set once it has come back from the dead stream, and needs its original no more.
+	redriven bool
 	// mayBeTrimmed is set if retention had removed it by the time that it died.
 	mayBeTrimmed bool
 }
@@ -37,7 +39,9 @@ type groupModel struct {
 	t                               *testing.T
 	now                             func() time.Time
 	singleActive, ordered, filtered bool
-	messages                        []*message
+	// delays are those after the first failure, and after later ones.
+	delays   [2]time.Duration
+	messages []*message
 	// stored counts those that have reached the stream.
 	stored int64
 }
@@ -66,8 +70,8 @@ func (g *groupModel) deliver(to *member, d *broker.Delivery, floor int64) *messa
 		"is with another member":       m.holder != nil,
 		"was settled":                  m.fate != "",
 		"is early":                     m.failures == 0 && d.Time().Before(m.notBefore),
-		"was trimmed":                  d.Offset < floor,
-		"is in the stream twice":       m.seen && d.Offset != m.offset,
+		"was trimmed":                  d.Offset < floor && !m.redriven,
+		"is in the stream twice":       (m.seen || m.redriven) && d.Offset != m.offset,
 		"is wrongly flagged":           d.Redelivered != m.seen,
 		"has a wrong x-delivery-count": failures != m.failures,
 		"is retried early":             m.failures > 0 && g.now().Before(m.notBefore),
@@ -92,11 +96,15 @@ func (g *groupModel) checkOrder(m *message, to *member, floor int64) {
 		if other == m || !other.seen {
 			continue
 		}
-		unsettled := other.fate == "" && other.offset >= floor
+		unsettled := other.fate == "" && (other.offset >= floor || other.redriven)
+		// A redriven message has lost its place in the order, but still goes out only when its value is free.
+		inOrder := !m.redriven && !other.redriven
 		switch sameValue := g.ordered && other.key == m.key; {
-		case sameValue && other.offset < m.offset && unsettled:
+		case sameValue && !inOrder && other.holder != nil && unsettled:
+			g.t.Errorf("offset %d went out while a member held offset %d of its value", m.offset, other.offset)
+		case inOrder && sameValue && other.offset < m.offset && unsettled:
 			g.t.Errorf("offset %d went out before offset %d of its value was settled", m.offset, other.offset)
-		case !m.seen && other.offset > m.offset && (sameValue || g.singleActive && !g.ordered):
+		case inOrder && !m.seen && other.offset > m.offset && (sameValue || g.singleActive && !g.ordered):
 			g.t.Errorf("offset %d went out after offset %d", m.offset, other.offset)
 		case !g.singleActive:
 		case other.holder != nil && other.holder != to:
@@ -109,7 +117,7 @@ func (g *groupModel) checkOrder(m *message, to *member, floor int64) {
 
 func (g *groupModel) settle(m *message, outcome broker.Outcome, floor int64) {
 	heldOthers := len(m.holder.held) > 0
-	m.holder, m.mayBeTrimmed = nil, m.offset < floor
+	m.holder, m.mayBeTrimmed = nil, m.offset < floor && !m.redriven
 	if outcome != broker.Acked && outcome != broker.Released {
 		m.failures++
 		m.broke = outcome == broker.Crashed
@@ -123,10 +131,23 @@ func (g *groupModel) settle(m *message, outcome broker.Outcome, floor int64) {
 	case m.failures > maxRetries:
 		m.fate = "retries"
 	case outcome == broker.Requeued && m.failures == 1:
-		m.notBefore = g.now().Add(time.Second)
+		m.notBefore = g.now().Add(g.delays[0])
 	case outcome == broker.Requeued:
-		m.notBefore = g.now().Add(3 * time.Second)
+		m.notBefore = g.now().Add(g.delays[1])
 	}
+}
+
+func (g *groupModel) checkLetter(number int, letter wire.Table) {
+	m := g.messages[number]
+	if letter["x-dead-reason"] != m.fate || letter["x-delivery-count"] != m.failures || letter["x-original-offset"] != m.offset {
+		g.t.Errorf("message %d is dead with %v: %+v", number, letter, *m)
+	}
+}
+
+func (g *groupModel) redrive(number int, letter wire.Table) {
+	g.checkLetter(number, letter)
+	m := g.messages[number]
+	*m = message{key: m.key, wanted: m.wanted, offset: m.offset, redriven: true}
 }
 
 // checkEnd finds every matching message acked, dead or counted as trimmed.
@@ -138,12 +159,10 @@ func (g *groupModel) checkEnd(stats stream.GroupStats, floor int64, dead map[int
 	for number, m := range g.messages {
 		switch letter := dead[number]; {
 		case letter != nil:
-			if letter["x-dead-reason"] != m.fate || letter["x-delivery-count"] != m.failures || letter["x-original-offset"] != m.offset {
-				g.t.Errorf("message %d is dead with %v: %+v", number, letter, *m)
-			}
+			g.checkLetter(number, letter)
 		case !m.wanted:
 			unwanted++
-		case m.fate == "" && (!m.seen || m.offset < floor) || m.fate != "acked" && m.mayBeTrimmed:
+		case m.fate == "" && !m.redriven && (!m.seen || m.offset < floor) || m.fate != "acked" && m.mayBeTrimmed:
 			lost++
 		case m.fate != "acked":
 			g.t.Errorf("message %d is lost: %+v", number, *m)

@@ -1,124 +1,131 @@
 package broker
 
 import (
-	"slices"
+	"cmp"
+	"context"
+	"errors"
+	"math"
 
-	"github.com/runnel/runnel/amqp/internal/wire"
+	"github.com/runnel/runnel/amqp/internal/auth"
+	"github.com/runnel/runnel/filter"
 	"github.com/runnel/runnel/stream"
 )
 
-// A redrive moves dead letters, as they are, from a group's dead stream to a log
-// of the group's own. That log deletes what is settled, as a queue's does, and is
-// the dispatcher's first lane. So the group needs neither the originals nor their
-// offsets, which may be unsettled again, or a later stream's.
-
-// The headers that a message gains when it moves to a dead stream.
-const (
-	originalOffsetHeader = "x-original-offset"
-	deadReasonHeader     = "x-dead-reason"
-)
-
-// originalOffset returns the offset that a dead letter had in its stream. Other messages have none.
-func originalOffset(head []byte) (offset int64, found bool) {
-	return wire.Envelope(head).Properties().Headers().Get(originalOffsetHeader).Integer()
+// Redrive says which of a group's dead letters go back to it, oldest first.
+type Redrive struct {
+	// Filter is nil, and Limit 0, for all of them.
+	Filter filter.Filter
+	Limit  int64
+	// DryRun only counts.
+	DryRun bool
 }
 
-// revived returns a redriven letter as the message that it was.
-func revived(letter *stream.Message) *stream.Message {
-	m, envelope := *letter, wire.Envelope(letter.Head)
-	m.Offset, _ = originalOffset(envelope)
-	m.Head = envelope.WithProperties(envelope.Properties().WithHeaders(nil, originalOffsetHeader, deadReasonHeader, deliveryCountHeader))
-	return &m
+// redriving is a redrive under way.
+type redriving struct {
+	Redrive
+	group *group
+	dead  *Queue
+	mover *Publisher
+	// position and end bound what is left. Letters that die meanwhile are beyond the end, or it might never stop.
+	position, end int64
+	moved         int64
 }
 
-// redriveLog returns the log of the group's redriven letters, which it makes if need be.
-func (g *group) redriveLog() (*stream.Log, error) {
-	q := g.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if current, err := q.findGroup(g.stored.Name()); q.deleted || err != nil || current != g {
-		return nil, q.errNoGroup(g.stored.Name())
+// Redrive moves dead letters back to their group, and returns how many once that is on
+// disk. Each leaves the dead stream in the write that gives it to the group.
+func (s *Session) Redrive(ctx context.Context, streamName, groupName string, which Redrive) (int64, error) {
+	q, err := s.Stream(streamName)
+	if err != nil {
+		return 0, err
 	}
-	if g.redriven != nil {
-		return g.redriven.Log(), nil
+	if err := s.require(auth.Read, queueKind, q.deadStreamName(groupName)); err != nil {
+		return 0, err
 	}
-	var c change
-	log := q.vhost.broker.store.CreateLog(&c.batch, stream.LogOptions{Consumed: true})
-	stored := log.CreateGroup(&c.batch, "", 0)
-	c.save(recordRedrive, wire.Table{"vhost": q.vhost.name, "name": q.Name, "group": g.stored.Name(), "logs": toArray([]int64{int64(log.ID())})},
-		q.vhost.name, q.Name, g.stored.Name())
-	if err := q.vhost.broker.commit(&c); err != nil {
-		return nil, err
+	g, err := q.group(groupName)
+	if err != nil {
+		return 0, err
 	}
-	return log, g.addRedriveLane(stored)
-}
-
-func (g *group) addRedriveLane(stored *stream.Group) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.redriven = &lane{Group: stored, redriven: true}
-	g.lanes = slices.Insert(g.lanes, 0, g.redriven)
-	if g.watches != nil {
-		g.watches = append(g.watches, stored.Log().Watch(g.wake))
+	r := redriving{Redrive: which, group: g, dead: g.deadStream(), mover: q.vhost.newMover()}
+	if err := s.broker.awaitChanges(); err != nil || r.dead == nil { // the answer may need no write of its own
+		return 0, err
 	}
-	return g.configureRedriveLane()
-}
-
-// configureRedriveLane gives it the group's order, but no filter: its letters were chosen
-// once already. The caller holds the dispatcher's lock.
-func (g *group) configureRedriveLane() error {
-	g.keys = nil
-	if g.redriven == nil || g.settings == nil {
-		return nil
-	}
-	options := stream.GroupOptions{PauseForRetries: g.settings.SingleActive}
-	if g.settings.OrderBy != "" {
-		options.OrderKey = g.queue.orderKey(g.settings.OrderBy)
-		if err := g.trackKeys(options.OrderKey); err != nil {
-			return err
+	r.Limit, r.end = cmp.Or(r.Limit, math.MaxInt64), r.dead.logs[0].End()
+	for done := false; !done; {
+		var ticket stream.Ticket
+		ticket, done, err = r.moveShare()
+		if err == nil {
+			err = s.broker.store.Await(ticket) // so that publishers have their turn at the disk
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return r.moved, r.dead.explain(err)
 		}
 	}
-	return g.redriven.Configure(options)
+	return r.moved, nil
 }
 
-// redriveLogs returns the logs in which redriven letters wait for a stream's groups.
-func (q *Queue) redriveLogs() (logs []*stream.Log) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, g := range q.groups {
-		if g.redriven != nil {
-			logs = append(logs, g.redriven.Log())
+// moveShare reads and moves as much as fits in memory at once.
+func (r *redriving) moveShare() (_ stream.Ticket, done bool, err error) {
+	b := r.dead.vhost.broker
+	b.settling.RLock() // so that the group is not deleted
+	defer b.settling.RUnlock()
+	b.bulk.Lock()
+	defer b.bulk.Unlock()
+	cursor, err := r.dead.logs[0].NewCursor(stream.CursorOptions{From: r.position, Until: &stream.Bound{Offset: r.end}, Selection: r.dead.selection(r.Filter)})
+	if err != nil {
+		return 0, false, err
+	}
+	letters, progress, err := r.read(cursor)
+	for index := range letters {
+		err = errors.Join(err, letters[index].readLargeBody()) // even after a failure, since that closes it
+	}
+	var ticket stream.Ticket
+	if err == nil && len(letters) > 0 && !r.DryRun {
+		ticket, err = r.write(letters)
+	}
+	if errors.Is(err, stream.ErrGone) { // retention has just taken one, so read again
+		r.mover = r.dead.vhost.newMover()
+		return 0, false, nil
+	}
+	if err != nil {
+		return 0, false, err
+	}
+	r.position = cursor.Position()
+	r.moved += int64(len(letters))
+	return ticket, r.moved == r.Limit || progress == stream.Finished || progress == stream.CaughtUp, nil
+}
+
+// read passes over messages that were published to the dead stream, and never were the group's.
+func (r *redriving) read(cursor *stream.Cursor) (letters []deadLetter, progress stream.Progress, err error) {
+	size := 0
+	progress, err = cursor.Read(func(m *stream.Message) bool {
+		if size >= maxDeadLetterBytes || len(letters) >= maxDying || r.moved+int64(len(letters)) == r.Limit {
+			return false
 		}
-	}
-	return logs
-}
-
-func (q *Queue) deleteRedriveLogs(c *change) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, g := range q.groups {
-		g.deleteRedriveLog(c)
-	}
-}
-
-// deleteRedriveLog adds the deletion of what was redriven to a change. The caller holds Queue.mu.
-func (g *group) deleteRedriveLog(c *change) {
-	if g.redriven != nil {
-		c.forget(recordRedrive, g.queue.vhost.name, g.queue.Name, g.stored.Name())
-		c.batch.DeleteLog(g.redriven.Log())
-	}
-}
-
-func (v *VHost) loadRedrive(r record) error {
-	name, groupName, ids := field[string](r, "name"), field[string](r, "group"), arrayField[int64](r, "logs")
-	if q := v.queues[name]; q != nil && q.groups[groupName] != nil && len(ids) == 1 {
-		if log := v.broker.store.Log(uint64(ids[0])); log != nil && len(log.Groups()) == 1 {
-			return q.groups[groupName].addRedriveLane(log.Groups()[0])
+		if _, isLetter := originalOffset(m.Head); !isLetter {
+			return true
 		}
-	}
-	// It goes for good, since its log is about to get another owner.
-	return v.broker.change(&v.mu, func(c *change) error {
-		c.forget(recordRedrive, v.name, name, groupName)
-		return v.broker.passOver(recordRedrive, r, "its group or its messages")
+		letter := deadLetter{death: death{Receipt: Receipt{offset: m.Offset}}}
+		if !r.DryRun {
+			letter.keep(m)
+			size += len(m.Head) + m.BodySize()
+		}
+		letters = append(letters, letter)
+		return true
 	})
+	return letters, progress, err
+}
+
+func (r *redriving) write(letters []deadLetter) (stream.Ticket, error) {
+	log, err := r.group.redriveLog()
+	if err != nil {
+		return 0, err
+	}
+	offsets := make([]int64, len(letters))
+	for index, letter := range letters {
+		entry := r.mover.streamEntry(&Message{Envelope: letter.envelope, Body: letter.body})
+		r.mover.batch.Append(log, &entry)
+		offsets[index] = letter.offset
+	}
+	r.mover.batch.Remove(r.dead.logs[0], offsets...)
+	return r.mover.Commit()
 }

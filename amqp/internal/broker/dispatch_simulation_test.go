@@ -16,21 +16,20 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
-var seeds = flag.Uint64("simulation-seeds", 24, "how many histories to simulate; 24 cover each mix of settings")
+var seeds = flag.Uint64("simulation-seeds", 32, "how many histories to simulate; 32 cover each mix of settings")
 
 const (
 	simulationSteps = 400
 	maxRetries      = 2
-	retryDelays     = "1s 3s"
 )
 
-// TestGroupSimulation has members join, leave, ack, nack, stall and crash, while
-// the broker restarts, retention runs and the clock steps. A member reads only
+// TestGroupSimulation has members join, leave, ack, nack, stall, hang and crash, while
+// settings change, dead letters are redriven, the broker restarts, retention runs and the clock steps. A member reads only
 // when the Consumer contract says to, so a lost wake-up leaves a message unsettled.
 func TestGroupSimulation(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { newSimulation(t, seed).run() })
+			synctest.Test(t, func(t *testing.T) { newSimulation(t, seed).play() })
 		})
 	}
 }
@@ -41,11 +40,16 @@ type simulation struct {
 	arguments wire.Table
 	members   []*member
 	model     *groupModel
+	// version is the latest that a member has brought.
+	version          int64
+	keptUntilSettled bool
 }
 
 type holding struct {
 	receipt broker.Receipt
 	message *message
+	// late is set once a timeout has taken it back.
+	late bool
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
@@ -53,7 +57,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	t.Cleanup(s.stop)
 	s.model = &groupModel{t: t, now: s.clock.Now, singleActive: seed%2 == 1, ordered: seed/2%2 == 1, filtered: seed/4%2 == 1}
 	s.arguments = wire.Table{
-		"x-stream-group": "g", "x-stream-offset": "first", "x-stream-retry-delays": retryDelays, "x-stream-max-retries": int64(maxRetries),
+		"x-stream-group": "g", "x-stream-offset": "first", "x-stream-max-retries": int64(maxRetries),
 		"x-single-active-consumer": s.model.singleActive,
 	}
 	if s.model.ordered {
@@ -63,14 +67,16 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		s.arguments["x-stream-filter"] = "wanted"
 	}
 	declared := wire.Table{"x-queue-type": "stream"}
-	switch seed / 8 % 3 {
+	switch seed / 8 % 4 {
 	case 1:
 		declared["x-max-length"] = int64(25)
 	case 2:
 		declared["x-max-age"] = "8s"
+	case 3:
+		declared["x-stream-keep"], s.keptUntilSettled = "until-settled", true
 	}
 	s.declare(declared)
-	s.join()
+	s.changeVersion()
 	return s
 }
 
@@ -82,7 +88,7 @@ func (s *simulation) stop() {
 	s.fixture.stop()
 }
 
-func (s *simulation) run() {
+func (s *simulation) play() {
 	for range simulationSteps {
 		s.step()
 		synctest.Wait()
@@ -93,6 +99,12 @@ func (s *simulation) run() {
 	group, err := q.Group("g")
 	amqptest.Check(s.t, err)
 	s.model.checkEnd(group.GroupStats, s.floor(), s.deadLetters())
+	if s.keptUntilSettled && (group.Trimmed > 0 || s.floor() != s.model.stored) {
+		s.t.Errorf("the stream starts at %d of %d, and took %d from under the group", s.floor(), s.model.stored, group.Trimmed)
+	}
+	if group.Lag != 0 || group.Dead != int64(len(s.deadLetters())) || group.Version != s.version {
+		s.t.Errorf("the group ends as %+v", group)
+	}
 }
 
 func (s *simulation) step() {
@@ -111,6 +123,12 @@ func (s *simulation) step() {
 	case roll < 27:
 		s.stop()
 		s.start()
+	case roll < 28 && len(s.members) < 6:
+		s.changeVersion()
+	case roll < 30 && len(s.members) < 6:
+		s.hang()
+	case roll < 32:
+		s.redrive()
 	case len(s.members) > 0:
 		s.act(s.members[s.random.IntN(len(s.members))])
 	}
@@ -152,8 +170,13 @@ func (s *simulation) publish(count int, delay time.Duration) {
 	}
 }
 
+// join adds a member of the latest version, or an outdated one whose settings must be ignored.
 func (s *simulation) join() {
-	s.members = append(s.members, s.consume("s", 1+s.random.IntN(8), s.arguments))
+	arguments := s.arguments
+	if s.random.IntN(3) == 0 {
+		arguments = wire.Table{"x-stream-group": "g", "x-stream-group-version": s.version - 1, "x-stream-filter": "none", "x-stream-max-retries": int64(0)}
+	}
+	s.members = append(s.members, s.consume("s", 1+s.random.IntN(8), arguments))
 }
 
 // deliver gives the member one turn, with room for that many messages.
@@ -167,7 +190,7 @@ func (s *simulation) deliver(m *member, room int) {
 		if room < 0 {
 			return false
 		}
-		m.held = append(m.held, holding{d.Receipt, s.model.deliver(m, d, floor)})
+		m.held = append(m.held, holding{receipt: d.Receipt, message: s.model.deliver(m, d, floor)})
 		return true
 	})
 	amqptest.Check(s.t, err)
@@ -182,7 +205,9 @@ func (s *simulation) deliver(m *member, room int) {
 func (s *simulation) settle(m *member, index int, outcome broker.Outcome) {
 	h := m.held[index]
 	m.held = slices.Delete(m.held, index, index+1)
-	s.model.settle(h.message, outcome, s.floor())
+	if !h.late {
+		s.model.settle(h.message, outcome, s.floor())
+	}
 	m.Settle(h.receipt, 1, outcome)
 	m.woken.Store(true)
 }

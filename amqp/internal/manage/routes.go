@@ -59,6 +59,7 @@ func routes() []endpoint {
 		{"GET /api/streams/{vhost}/{name}/groups/{group}", managers, (*request).getGroup},
 		{"PUT /api/streams/{vhost}/{name}/groups/{group}", managers, (*request).moveGroup},
 		{"DELETE /api/streams/{vhost}/{name}/groups/{group}", managers, (*request).deleteGroup},
+		{"POST /api/streams/{vhost}/{name}/groups/{group}/redrive", managers, (*request).redriveGroup},
 		{"GET /api/groups", managers, (*request).listGroups},
 		{"GET /api/groups/{vhost}", managers, (*request).listGroups},
 

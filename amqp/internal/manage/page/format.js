@@ -31,9 +31,9 @@ export function time(timestamp) {
   return local.toISOString().replace('T', ' ').replace('Z', '');
 }
 
-export function retention({max_age_ms, max_bytes, max_messages}) {
+export function retention({max_age_ms, max_bytes, max_messages, until_settled}) {
   const limits = [max_age_ms && interval(max_age_ms), max_bytes && bytes(Number(max_bytes.rawJSON ?? max_bytes)),
-    max_messages && `${short(max_messages.rawJSON ?? max_messages)} messages`];
+    max_messages && `${short(max_messages.rawJSON ?? max_messages)} messages`, until_settled && 'until settled'];
   return limits.filter(Boolean).join(' · ') || 'for ever';
 }
 

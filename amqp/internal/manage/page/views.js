@@ -26,8 +26,10 @@ const groupColumns = [
   number('Members', 'members'),
   number('Position', 'position'),
   number('Lag', 'unread'),
+  number('Oldest', 'lag_seconds', seconds => age(seconds > 0 ? Date.now() - 1000 * seconds : null)),
   number('Unacked', 'unacked'),
   number('Retrying', 'waiting'),
+  number('Dead', 'dead'),
   number('Trimmed', 'trimmed'),
 ];
 
