@@ -159,10 +159,12 @@ func (d *dispatcher) pass() (more bool) {
 	// Once a lane is left with something, those below it may only lose what has expired.
 	assigning := len(d.members) > 0
 	for _, l := range d.lanes {
-		paused := d.pausedByOtherLane(l, now)
+		resumes := d.retryOfOtherLane(l)
+		paused := !resumes.IsZero()
 		progress, expiry := d.offer(l, now, assigning && !paused)
 		assigning = assigning && (progress == stream.CaughtUp || paused)
-		more = more || progress == stream.Yielded
+		// A retry that is due is ready by the next pass, which then sees whether another waits.
+		more = more || progress == stream.Yielded || paused && !resumes.After(now)
 		due = earlier(earlier(due, expiry), l.NextDue())
 	}
 	if !more && d.err == nil {
@@ -175,12 +177,17 @@ func (d *dispatcher) pass() (more bool) {
 	return more || len(d.dying) > 0
 }
 
-// pausedByOtherLane reports whether a single active member of a group waits for a retry from its other lane.
-func (d *dispatcher) pausedByOtherLane(l *lane, now time.Time) bool {
+// retryOfOtherLane is when the first retry is due that holds a single active member back from this lane, or the zero time.
+func (d *dispatcher) retryOfOtherLane(l *lane) (due time.Time) {
 	if !d.singleActive || !d.queue.IsStream() {
-		return false
+		return time.Time{}
 	}
-	return slices.ContainsFunc(d.lanes, func(other *lane) bool { return other != l && other.NextDue().After(now) })
+	for _, other := range d.lanes {
+		if other != l {
+			due = earlier(due, other.NextDue())
+		}
+	}
+	return due
 }
 
 // offer assigns a lane's messages. If one is left that will expire, it says when.
