@@ -38,6 +38,11 @@ type Server struct {
 	t        testing.TB
 	listener net.Listener
 	serving  sync.WaitGroup
+
+	// streamListener serves the stream protocol for streamServer.
+	streamMu       sync.Mutex
+	streamListener net.Listener
+	streamServer   *amqp.Server
 }
 
 // Start starts a server on a free port of the loopback interface.
@@ -84,18 +89,23 @@ func (s *Server) Resume() {
 	}
 	s.AMQP, err = amqp.NewServer(s.Store, s.Options.Server)
 	Check(s.t, err)
-	if s.Options.Pipes {
-		s.listener = newPipeListener()
-	} else {
-		s.listener, err = net.Listen("tcp", "127.0.0.1:0")
-		Check(s.t, err)
-	}
+	s.listener = s.listen()
 	server, listener := s.AMQP, s.listener
 	s.serving.Go(func() {
 		if err := server.Serve(listener); err != nil {
 			s.t.Errorf("Serve: %v", err)
 		}
 	})
+}
+
+func (s *Server) listen() net.Listener {
+	s.t.Helper()
+	if s.Options.Pipes {
+		return newPipeListener()
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	Check(s.t, err)
+	return listener
 }
 
 // Restart is Stop and then Resume.
@@ -128,12 +138,17 @@ func (s *Server) URL() string { return "amqp://guest:guest@" + s.Address() + "/"
 // Socket connects to the server, and sends nothing.
 func (s *Server) Socket() net.Conn {
 	s.t.Helper()
+	return s.connect(s.listener)
+}
+
+func (s *Server) connect(listener net.Listener) net.Conn {
+	s.t.Helper()
 	var socket net.Conn
 	var err error
-	if pipes, ok := s.listener.(*pipeListener); ok {
+	if pipes, ok := listener.(*pipeListener); ok {
 		socket, err = pipes.dial()
 	} else {
-		socket, err = net.Dial("tcp", s.Address())
+		socket, err = net.Dial("tcp", listener.Addr().String())
 	}
 	Check(s.t, err)
 	s.t.Cleanup(func() { _ = socket.Close() })

@@ -9,6 +9,16 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
+// Credit counts chunks, so a client that starts with hardly any means to take
+// little at first, as it would get from RabbitMQ, whose chunks start small.
+const (
+	// cautiousCredit is the most with which a subscription counts as cautious.
+	cautiousCredit = 2
+	// Its first chunk fits maxCautiousMessages. A longer frame is cut at cautiousCut.
+	maxCautiousMessages = 256
+	cautiousCut         = 64
+)
+
 // chunker turns stored messages into deliver frames, copying each once. A chunk
 // is messages with consecutive offsets from one commit. It ends with the buffer's
 // target, but not inside a publish frame that fits.
@@ -23,6 +33,8 @@ type chunker struct {
 	feed   *broker.Feed
 	model  streamwire.Chunk
 	credit int64
+	// maxMessages bounds the open chunk.
+	maxMessages int
 	// rewind is the offset to read again from, or -1.
 	rewind int64
 
@@ -47,6 +59,10 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 		return stream.CaughtUp, nil
 	}
 	k.feed, k.credit, k.rewind = feed, credit, -1
+	k.maxMessages = streamwire.MaxChunkMessages
+	if s.request.Credit <= cautiousCredit && s.consumed.Load() == 0 {
+		k.maxMessages = maxCautiousMessages
+	}
 	k.model = streamwire.Chunk{Version: s.version, Subscription: s.request.ID}
 	progress, err = feed.Read(k.visit)
 	k.closeChunk()
@@ -97,7 +113,7 @@ func (k *chunker) add(m *stream.Message) bool {
 		if !opened {
 			return false
 		}
-	} else if !sameFrame {
+	} else if !sameFrame || k.maxMessages == maxCautiousMessages && k.messages == cautiousCut && k.frameStart.messages == 0 {
 		k.frameStart = k.here()
 	}
 	if !k.feed.Filler {
@@ -123,7 +139,7 @@ func (k *chunker) joins(m *stream.Message, sameFrame bool) bool {
 // fits reports whether the open chunk can take an entry of that size. If not, and
 // the entry's publish frame began within the chunk, that frame is taken back to start the next.
 func (k *chunker) fits(size int, sameFrame bool) bool {
-	if k.messages < streamwire.MaxChunkMessages && len(k.bytes)-k.start+k.inserted+size <= k.connection.terms.frameMax {
+	if k.messages < k.maxMessages && len(k.bytes)-k.start+k.inserted+size <= k.connection.terms.frameMax {
 		return true
 	}
 	if sameFrame && k.frameStart.messages > 0 && !k.feed.Filtered() {
@@ -165,7 +181,7 @@ func (k *chunker) closeChunk() {
 	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived.UnixMilli(), k.messages
 	chunk.Bytes = chunk.end - chunk.start - chunk.HeadBytes() + k.inserted
 	k.chunks = append(k.chunks, chunk)
-	k.messages, k.inserted = 0, 0
+	k.messages, k.inserted, k.maxMessages = 0, 0, streamwire.MaxChunkMessages
 }
 
 // appendEncoded appends the encoder's skeleton with the body in its gaps. A large body is left to be inserted as it is sent.
