@@ -20,7 +20,7 @@ func (w *write) append(p *pendingAppend, now int64) error {
 		return w.appendPlaced(p, now)
 	}
 	change := log.latest()
-	hasLargeBody, err := w.resolveSpecial(p, &change.head)
+	hasLargeBody, err := w.resolveSpecial(p, &change.head, now)
 	if err != nil || p.count == 0 {
 		return err
 	}
@@ -37,7 +37,7 @@ func (w *write) append(p *pendingAppend, now int64) error {
 }
 
 // resolveSpecial drops duplicates from the pending records, and stores large bodies.
-func (w *write) resolveSpecial(p *pendingAppend, h *format.Head) (hasLargeBody bool, err error) {
+func (w *write) resolveSpecial(p *pendingAppend, h *format.Head, now int64) (hasLargeBody bool, err error) {
 	if len(p.special) == 0 {
 		return false, nil
 	}
@@ -45,6 +45,9 @@ func (w *write) resolveSpecial(p *pendingAppend, h *format.Head) (hasLargeBody b
 	kept, from := p.records[:0], 0
 	for _, special := range p.special {
 		fresh, err := sequences.admit(&special)
+		if fresh {
+			fresh, err = w.admitID(p.log, &special.id, now)
+		}
 		if err != nil {
 			return false, err
 		}

@@ -28,6 +28,10 @@ type Entry struct {
 	// WithPrevious makes it share the Sequence of the entry that the batch has
 	// before it for this log and Producer: both are stored, or both dropped.
 	WithPrevious bool
+	// If ID is set and the log has a dedupe window, the entry is dropped if the log
+	// has stored one with that ID within the window, unless KeepDuplicate is set.
+	ID            []byte
+	KeepDuplicate bool
 }
 
 func (e *Entry) large() bool { return len(e.Body) > LargeBody }
@@ -64,6 +68,7 @@ type specialRecord struct {
 	producer     string
 	sequence     int64
 	withPrevious bool
+	id           pendingID
 	largeBody    []byte
 	placement    *placement
 }
@@ -79,7 +84,7 @@ type settlement struct {
 func (b *Batch) Append(log *Log, entry *Entry) {
 	p := b.pendingFor(log)
 	start := b.addRecord(p, entry)
-	if len(entry.Producer) > 0 || entry.large() {
+	if len(entry.Producer) > 0 || len(entry.ID) > 0 || entry.large() {
 		b.addSpecial(p, entry, specialRecord{start: start, producer: p.producerName(entry), sequence: entry.Sequence, withPrevious: entry.WithPrevious})
 	}
 }
@@ -106,6 +111,7 @@ func (b *Batch) addRecord(p *pendingAppend, entry *Entry) (start int) {
 // addSpecial marks the last record as special.
 func (b *Batch) addSpecial(p *pendingAppend, entry *Entry, special specialRecord) {
 	special.end, special.size = len(p.records), entry.Size
+	special.id = p.log.pendingID(entry)
 	if entry.large() {
 		special.largeBody = entry.Body
 		b.bytes += len(entry.Body)
@@ -325,6 +331,7 @@ func (b *Batch) stage(w *write) error {
 			return err
 		}
 	}
+	w.prefetchIDs(b)
 	for index := range b.appends {
 		if err := w.checkOwner(b.appends[index].log); err != nil {
 			return err
@@ -333,6 +340,7 @@ func (b *Batch) stage(w *write) error {
 			return err
 		}
 	}
+	w.saveIDs()
 	for _, change := range b.changes {
 		if err := change(w); err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/stream/internal/commit"
+	"github.com/runnel/runnel/stream/internal/dedupe"
 	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/format"
 )
@@ -90,6 +91,7 @@ func newStore(e *engine.Engine, options Options) *Store {
 	s.running, s.stop = context.WithCancel(context.Background())
 	s.reclaimer.store, s.reclaimer.smallKeysCompacted = s, time.Now()
 	s.bookmarks.since = s.Now().UnixMicro()
+	s.ids.index = dedupe.NewIndex(e.Scan, dedupe.DefaultLimits)
 	s.tails.limit = int(e.Options().TailCacheBytes())
 	return s
 }
@@ -98,11 +100,13 @@ func newStore(e *engine.Engine, options Options) *Store {
 func (s *Store) replicated() bool { return s.local == nil }
 
 func (s *Store) startJobs() {
+	s.ids.sweeper = dedupe.NewSweeper(s.scan, s.idExpiry, s.clock.Read().Stamp)
 	s.every(saveInterval, s.saveGroups)
 	s.every(watchInterval, s.watchClock)
 	s.every(saveInterval, s.saveBookmarks)
 	s.every(tidyInterval, s.tidyLogs)
 	s.every(tidyInterval, s.sweepBookmarks)
+	s.every(tidyInterval, s.sweepIDs)
 	s.every(tidyInterval, s.reclaimer.reclaim)
 }
 

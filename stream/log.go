@@ -32,6 +32,8 @@ type Log struct {
 	options  LogOptions
 	deleted  atomic.Bool
 	watchers watch.List
+	// dedupeWindow is a time.Duration, or zero for none.
+	dedupeWindow atomic.Int64
 
 	// trimming is held to move front, and guards frontUnsaved.
 	trimming     sync.Mutex

@@ -24,7 +24,7 @@ type placement struct {
 // AppendAt is Append for a message that is copied from another log. It stores it
 // at the offset, and any that it skips become holes. The arrival time is at,
 // clamped between the previous message's and now; the zero time means now. The
-// entry's Producer is ignored, and the log may not be a consumed one.
+// entry's Producer is ignored, its ID never drops it, and the log may not be a consumed one.
 //
 // An offset at or below the highest that AppendAt has stored is dropped, so that
 // a copy can be repeated. Any other below the log's end belongs to Append, and is
@@ -94,6 +94,10 @@ func (pl *placer) add(record []byte, special *specialRecord) error {
 		if !place.at.IsZero() {
 			arrival = min(pl.write.now().Timeline.Stamp(microseconds(place.at)), pl.now)
 		}
+	}
+	if fresh {
+		special.id.keepDuplicate = special.id.keepDuplicate || special.placement != nil
+		fresh, err = pl.write.admitID(pl.change.log, &special.id, pl.now)
 	}
 	if !fresh {
 		return err

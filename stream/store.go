@@ -122,6 +122,7 @@ type Store struct {
 
 	pipeline  pipeline
 	schedule  scheduleState
+	ids       idState
 	tails     tailCache
 	pins      pinSet
 	bookmarks bookmarkSet

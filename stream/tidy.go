@@ -41,7 +41,7 @@ func (s *Store) Tidy() error {
 		return ErrClosed
 	}
 	ctx := s.running
-	return errors.Join(s.saveGroups(ctx), s.saveBookmarks(ctx), s.tidyLogs(ctx), s.sweepBookmarks(ctx), s.reclaimer.reclaim(ctx))
+	return errors.Join(s.saveGroups(ctx), s.saveBookmarks(ctx), s.tidyLogs(ctx), s.sweepBookmarks(ctx), s.sweepIDs(ctx), s.reclaimer.reclaim(ctx))
 }
 
 func (s *Store) tidyLogs(ctx context.Context) (err error) {
@@ -146,6 +146,7 @@ func (l *Log) destroy(ctx context.Context) error {
 		return err
 	}
 	s.tails.charge(l, 0)
+	l.SetDedupeWindow(0) // so that its IDs are swept
 	s.logsMu.Lock()
 	defer s.logsMu.Unlock()
 	delete(s.logs, l.id)

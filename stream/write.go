@@ -21,6 +21,9 @@ type write struct {
 	counters format.Counters
 	// urgent is set if someone will wait for this write's fsync.
 	urgent bool
+	// hasIDs is set once the write has begun to use the index of IDs, and resent counts what it has dropped by them.
+	hasIDs bool
+	resent int64
 	// compact lists ranges that other nodes should compact once they have applied the write.
 	compact []format.KeyRange
 	// reading is the write's one look at the clock, once it has had it.

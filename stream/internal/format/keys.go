@@ -29,6 +29,8 @@ const (
 	KindGarbage   Kind = 'w' // address: the size of a payload that is not wanted
 	// KindScheduled holds whole messages, so it lies beyond the keys that all other traffic spans.
 	KindScheduled Kind = 'x' // due time, ID, and any delay: a scheduled entry
+	// KindID can be large and is spread evenly, so it lies beyond them too.
+	KindID Kind = 'y' // bucket, commit: the IDs of messages that were stored lately
 	// KindPayload sorts last and its addresses only grow, so new payloads overlap
 	// no older table and are never compacted because of newer writes.
 	KindPayload Kind = 'z' // address: a chunk, or part of a large body

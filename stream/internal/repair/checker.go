@@ -144,6 +144,7 @@ func (c *checker) readAll() {
 	c.readAccounts()
 	c.readMetadata()
 	c.readSchedule()
+	c.readIDs()
 	for _, id := range slices.Sorted(maps.Keys(c.logs)) {
 		if log := c.logs[id]; !log.gone() && c.err == nil {
 			c.report.Logs = append(c.report.Logs, c.readLog(log))

@@ -52,6 +52,17 @@ func (c *checker) readClock() {
 	})
 }
 
+// readIDs copies the IDs by which resent messages are known. If one is lost, its message may be stored again.
+func (c *checker) readIDs() {
+	c.readKind(format.KindID, "the IDs of recent messages", func(key, value []byte) error {
+		if _, err := format.DecodeIDs(value); err != nil {
+			return err
+		}
+		c.copyRecord(key, value)
+		return nil
+	})
+}
+
 // readLogRecords finds the logs and their groups, and counts the bytes that they hold.
 func (c *checker) readLogRecords() {
 	c.readKind(format.KindHead, "the list of logs", func(key, value []byte) error {

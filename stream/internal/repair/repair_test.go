@@ -68,6 +68,7 @@ func TestCopyOfASoundStoreKeepsEveryRecord(t *testing.T) {
 		addBookmark(t, e, b, (&format.Bookmark{Offset: 1, TTL: 2, Used: 3}).Append(nil))
 		record := format.Clock{Corrections: []clock.Correction{{Last: 9, At: -3}}}
 		b.Set(format.KindClock.Key(), record.Append(nil))
+		b.Set(format.AppendRecentIDsKey(nil, 1), make([]byte, format.IDBytes))
 	})
 	verified, err := Verify(source)
 	check(t, err)
@@ -75,7 +76,7 @@ func TestCopyOfASoundStoreKeepsEveryRecord(t *testing.T) {
 	if !report.healthy() || len(report.Logs) == 0 || !reflect.DeepEqual(report, verified) {
 		t.Fatalf("repairing found %+v, and verifying %+v", report, verified)
 	}
-	for _, kind := range []format.Kind{format.KindBookmark, format.KindClock, format.KindGroup, format.KindMetadata, format.KindProducer, format.KindUnsettled, format.KindScheduled} {
+	for _, kind := range []format.Kind{format.KindBookmark, format.KindClock, format.KindID, format.KindGroup, format.KindMetadata, format.KindProducer, format.KindUnsettled, format.KindScheduled} {
 		if got, want := recordsOf(t, copied, kind), recordsOf(t, source, kind); len(want) == 0 || !reflect.DeepEqual(got, want) {
 			t.Errorf("of kind %c the copy has %q, want %q", kind, got, want)
 		}
