@@ -45,6 +45,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			serveCommand(),
 			streamCommand(),
+			policyCommand(),
 			publishCommand(),
 			tailCommand(),
 			findCommand(),

@@ -16,7 +16,7 @@ import (
 func streamCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "stream",
-		Usage: "create, list, show and delete streams",
+		Usage: "create, list, show, update and delete streams",
 		Subcommands: []*cli.Command{
 			{
 				Name: "create", ArgsUsage: "NAME", Action: createStream,
@@ -26,11 +26,13 @@ func streamCommand() *cli.Command {
 					&cli.GenericFlag{Name: "max-bytes", Value: new(byteSize), DefaultText: "no limit", Usage: "keep the newest messages that fit in `SIZE`, such as 500MB"},
 					countFlag("max-messages", "keep the newest `N` messages"),
 					&cli.StringFlag{Name: "keep", Usage: "`MODE` until-settled also drops what every group has settled"},
+					&cli.StringFlag{Name: "dedupe-window", Usage: "drop a message whose ID was stored within `INTERVAL`"},
 					&cli.StringFlag{Name: "flush", DefaultText: "sync", Usage: "`MODE` sync confirms after the fsync, async before it"},
 				),
 			},
 			{Name: "list", Usage: "list the streams of a vhost", Flags: withTargetFlags(jsonFlag()), Action: withAPI(listStreams)},
 			{Name: "show", ArgsUsage: "NAME", Usage: "describe a stream", Flags: withTargetFlags(jsonFlag()), Action: withAPI(showStream)},
+			streamUpdateCommand(),
 			{Name: "delete", ArgsUsage: "NAME", Usage: "delete a stream, with its messages and groups", Flags: withTargetFlags(), Action: withAPI(deleteStream)},
 		},
 	}
@@ -47,6 +49,7 @@ func createStream(c *cli.Context) error {
 	set("max-bytes", "x-max-length-bytes", sizeOf(c, "max-bytes"))
 	set("max-messages", "x-max-length", countOf(c, "max-messages"))
 	set("keep", "x-stream-keep", c.String("keep"))
+	set("dedupe-window", "x-stream-dedupe-window", c.String("dedupe-window"))
 	set("flush", "x-stream-flush", c.String("flush"))
 
 	s, err := openSession(c)
@@ -66,10 +69,11 @@ type streamFields struct {
 	NextOffset                 int64  `json:"next_offset"`
 	FirstTimestamp             *int64 `json:"first_timestamp"`
 	Retention                  retentionFields
-	Arguments                  settings
+	DedupeWindow               int64 `json:"dedupe_window_ms"`
+	Arguments, Settings        settings
 }
 
-// retentionFields are the limits that hold, from arguments and policy together.
+// retentionFields are the limits that hold, from arguments, policy and the stream's own settings together.
 type retentionFields struct {
 	MaxAge       int64    `json:"max_age_ms"`
 	MaxBytes     byteSize `json:"max_bytes"`
@@ -116,6 +120,10 @@ func showStream(c *cli.Context, a *api) error {
 	if s.FirstTimestamp != nil {
 		oldest = showTime(*s.FirstTimestamp)
 	}
+	window := "-"
+	if s.DedupeWindow > 0 {
+		window = showInterval(time.Duration(s.DedupeWindow) * time.Millisecond)
+	}
 	return printTable(c.App.Writer, [][]string{
 		{"name", s.Name},
 		{"vhost", s.VHost},
@@ -127,6 +135,8 @@ func showStream(c *cli.Context, a *api) error {
 		{"next offset", strconv.FormatInt(s.NextOffset, 10)},
 		{"consumers", humanize.Comma(s.Consumers)},
 		{"retention", s.Retention.String()},
+		{"dedupe", window},
+		{"settings", s.Settings.String()},
 		{"policy", cmp.Or(s.Policy, "-")},
 		{"arguments", s.Arguments.String()},
 	})

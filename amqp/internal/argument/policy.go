@@ -12,9 +12,10 @@ import (
 
 // Policy is what the definition of a policy asks for.
 type Policy struct {
-	MaxAge    time.Duration
-	Limits    Limits
-	Alternate *string
+	MaxAge       time.Duration
+	DedupeWindow time.Duration
+	Limits       Limits
+	Alternate    *string
 	// CountsStreams lets Limits.MaxLength reach a stream.
 	CountsStreams bool
 	// Strict makes the policy apply and win only where it would in RabbitMQ.
@@ -26,7 +27,8 @@ type Policy struct {
 // ParsePolicy reads the definition of a policy.
 func ParsePolicy(definition wire.Table) (Policy, error) {
 	r := newReader("policy key", definition)
-	p := Policy{MaxAge: r.interval("max-age").Duration(), Limits: readLimits(r, ""), Alternate: readAlternate(r)}
+	p := Policy{MaxAge: r.interval(maxAgeKey).Duration(), Limits: readLimits(r, ""), Alternate: readAlternate(r)}
+	p.DedupeWindow = r.interval(dedupeWindowKey).Duration()
 	for _, name := range slices.Sorted(maps.Keys(definition)) {
 		if !r.read[name] {
 			p.Ignored = append(p.Ignored, name)
@@ -89,6 +91,7 @@ func (t QueueType) UnsupportedPolicyKey(definition wire.Table) string {
 func (q Queue) Under(p Policy) Queue {
 	if q.Type == Stream {
 		q.Retention.MaxAge = cmp.Or(p.MaxAge, q.Retention.MaxAge)
+		q.DedupeWindow = cmp.Or(p.DedupeWindow, q.DedupeWindow)
 		if p.Limits.MaxBytes != None {
 			q.Retention.MaxBytes = p.Limits.MaxBytes
 		}

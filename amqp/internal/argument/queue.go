@@ -3,6 +3,7 @@ package argument
 import (
 	"cmp"
 	"math"
+	"time"
 
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/retention"
@@ -51,6 +52,8 @@ type Queue struct {
 	Retention   retention.Policy
 	Async       bool
 	FilterBytes int
+	// DedupeWindow is how long a message's ID keeps another with that ID from being stored, or zero.
+	DedupeWindow time.Duration
 
 	// For ordinary queues:
 	Limits
@@ -101,11 +104,12 @@ func (q *Queue) readStream(r *reader) {
 	r.refuseAny(advice, quorumOnly...)
 	q.Retention = readRetention(r)
 	q.Retention.UntilSettled = r.has(keepArgument) && r.choice(keepArgument, "until-settled") != ""
+	q.DedupeWindow = r.interval("x-stream-dedupe-window").Duration()
 	q.Async = r.choice("x-stream-flush", "sync", "async") == "async"
 	q.FilterBytes = int(max(0, r.integer(FilterBytesArgument, 16, 255)))
 	r.integer("x-stream-max-segment-size-bytes", 0, math.MaxInt64)
 	r.integer("x-initial-cluster-size", 1, math.MaxInt64)
-	r.refuseUnread("x-stream-", "a declare takes x-stream-flush, x-stream-keep, x-stream-filter-size-bytes and x-stream-max-segment-size-bytes")
+	r.refuseUnread("x-stream-", "a declare takes x-stream-flush, x-stream-keep, x-stream-dedupe-window, x-stream-filter-size-bytes and x-stream-max-segment-size-bytes")
 }
 
 func readRetention(r *reader) retention.Policy {
@@ -117,7 +121,7 @@ func readRetention(r *reader) retention.Policy {
 }
 
 func (q *Queue) readOrdinary(r *reader) {
-	r.refuseAny("it needs x-queue-type 'stream'", append([]string{"x-stream-flush", keepArgument, "x-stream-max-segment-size-bytes"}, streamOnly...)...)
+	r.refuseAny("it needs x-queue-type 'stream'", append([]string{"x-stream-flush", "x-stream-dedupe-window", keepArgument, "x-stream-max-segment-size-bytes"}, streamOnly...)...)
 	if q.Type == Classic {
 		r.refuseAny("it needs x-queue-type 'quorum'", quorumOnly...)
 	} else {

@@ -34,6 +34,8 @@ type Message struct {
 	directions argument.Directions
 	// checked is set if directions has the delay of the exchange that it was published to.
 	checked bool
+	// setAside is set on its way to a dead stream or the stream for unroutable messages.
+	setAside bool
 }
 
 // Fate is what became of a published message.
@@ -75,6 +77,7 @@ type Publisher struct {
 	// fields is made when a message first has something to show.
 	fields *amqp10.Fields
 	terms  []filter.Term
+	id     []byte
 }
 
 // NewPublisher returns a publisher with the session's rights.
@@ -188,6 +191,9 @@ func (p *Publisher) place(m *Message) (fate Fate, err error) {
 			if forStreams.Head == nil {
 				forStreams = p.streamEntry(m)
 			}
+			if forStreams.ID == nil && q.settings.Load().DedupeWindow > 0 {
+				p.identify(&forStreams, m)
+			}
 			p.batch.Append(q.logs[0], &forStreams)
 		} else if !p.enqueue(q, m) {
 			fate = Refused
@@ -213,8 +219,9 @@ func (p *Publisher) place(m *Message) (fate Fate, err error) {
 	return fate, err
 }
 
-// placeIn adds a message to one queue.
+// placeIn adds a message to one queue, which never drops it as a duplicate.
 func (p *Publisher) placeIn(q *Queue, m *Message) error {
+	m.setAside = true
 	p.router = router{queues: append(p.router.queues[:0], q)}
 	_, err := p.place(m)
 	return err

@@ -41,6 +41,7 @@ type Topology struct {
 	Policies  []*Policy
 	Exchanges []ExchangeDefinition
 	Queues    []QueueDefinition
+	Patches   []StreamPatch
 	Bindings  []BindingDefinition
 }
 
@@ -142,6 +143,12 @@ func (v *VHost) validate(t *Topology) (steps plan, err error) {
 			v.memory.Add(memory.QueueCost(d.Arguments, settings.MaxPriority))
 			steps = append(steps, func(v *VHost, c *change) { v.addQueue(c, d, settings) })
 		}
+	}
+	for _, patch := range t.Patches {
+		if err := v.checkPatch(patch); err != nil {
+			return nil, fmt.Errorf("%s: %w", v.label(queueKind, patch.Stream), err)
+		}
+		steps = append(steps, func(v *VHost, c *change) { v.patchStream(c, patch) })
 	}
 	for _, d := range t.Bindings {
 		if err := cmp.Or(d.check(), v.validateBinding(d)); err != nil {

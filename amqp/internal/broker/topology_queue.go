@@ -31,10 +31,11 @@ type Queue struct {
 	vhost *VHost
 	// owner is the session of an exclusive queue.
 	owner *Session
-	// declared is what the arguments ask for, and settings that under the policy.
+	// declared is what the arguments ask for, and settings that under the policy and a stream's own.
 	declared argument.Queue
 	settings atomic.Pointer[argument.Queue]
 	policy   atomic.Pointer[Policy]
+	own      atomic.Pointer[argument.OwnSettings]
 	// logs has one log for each priority, lowest first. A stream has just one.
 	logs []*stream.Log
 	// backlog is nil for a stream.
@@ -67,7 +68,7 @@ func (q *Queue) VHost() *VHost { return q.vhost }
 // Owner is the session of an exclusive queue, or nil.
 func (q *Queue) Owner() *Session { return q.owner }
 
-// Settings are those that hold now, from the arguments and the policy.
+// Settings are those that hold now, from the arguments, the policy and a stream's own.
 func (q *Queue) Settings() argument.Queue { return *q.settings.Load() }
 
 // Policy returns the policy that applies to the queue, or nil.
@@ -184,6 +185,10 @@ func (q *Queue) choosePolicy() (changed bool) {
 		merged := q.declared.Under(policy.settings)
 		settings = &merged
 	}
+	if own := q.own.Load(); own != nil {
+		merged := settings.With(*own)
+		settings = &merged
+	}
 	q.settings.Store(settings)
 	return q.policy.Swap(policy) != policy
 }
@@ -199,7 +204,9 @@ func (q *Queue) start() {
 // enforce makes the settings take effect.
 func (q *Queue) enforce() {
 	if q.IsStream() {
-		q.logs[0].SetRetention(q.settings.Load().Retention)
+		settings := q.settings.Load()
+		q.logs[0].SetRetention(settings.Retention)
+		q.logs[0].SetDedupeWindow(settings.DedupeWindow)
 		return
 	}
 	q.backlog.wake()

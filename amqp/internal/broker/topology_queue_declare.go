@@ -188,20 +188,21 @@ func (v *VHost) addQueue(c *change, d QueueDefinition, settings argument.Queue) 
 		}
 	}
 	if d.stored() {
-		v.saveQueue(c, d, logs)
+		v.saveQueue(c, d, logs, argument.OwnSettings{})
 	}
 	q := v.insertQueue(d, settings, logs, groups)
 	c.then(q.start)
 	return q
 }
 
-func (v *VHost) saveQueue(c *change, d QueueDefinition, logs []*stream.Log) {
+func (v *VHost) saveQueue(c *change, d QueueDefinition, logs []*stream.Log, own argument.OwnSettings) {
 	var ids []int64
 	for _, log := range logs {
 		ids = append(ids, int64(log.ID()))
 	}
 	c.save(recordQueue, wire.Table{
 		"vhost": v.name, "name": d.Name, "auto_delete": d.AutoDelete, "arguments": nested(d.Arguments), "logs": toArray(ids),
+		"settings": nested(own.Table()),
 	}, v.name, d.Name)
 }
 
@@ -238,8 +239,7 @@ func (v *VHost) loadQueue(r record) error {
 	if settings.Type != argument.Stream && len(groups) != len(logs) {
 		return v.dropQueueRecord(r, "its position")
 	}
-	v.insertQueue(d, settings, logs, groups)
-	return nil
+	return v.insertQueue(d, settings, logs, groups).loadOwnSettings(r.nested("settings"))
 }
 
 // streamOnDemand finds a queue, or makes a stream of that name for the server's own use.

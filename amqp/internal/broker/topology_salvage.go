@@ -90,7 +90,7 @@ func (v *VHost) adopt(c *change, log *stream.Log) error {
 		return err
 	}
 	v.broker.logger.Warn("found messages that have lost their definition", "vhost", v.name, "name", d.Name)
-	v.saveQueue(c, d, []*stream.Log{log})
+	v.saveQueue(c, d, []*stream.Log{log}, argument.OwnSettings{})
 	v.insertQueue(d, settings, []*stream.Log{log}, log.Groups())
 	return nil
 }

@@ -68,6 +68,7 @@ var rules = map[string]rule{
 	"GET /api/streams":                                        {tag: management},
 	"GET /api/streams/{vhost}":                                {tag: management},
 	"GET /api/streams/{vhost}/{name}":                         {tag: management, rights: "read", tokens: true},
+	"PATCH /api/streams/{vhost}/{name}":                       {tag: management, rights: "configure", body: `{"max-length": 9}`},
 	"GET /api/streams/{vhost}/{name}/messages":                {tag: management, rights: "read", tokens: true},
 	"GET /api/streams/{vhost}/{name}/groups":                  {tag: management, rights: "read"},
 	"GET /api/streams/{vhost}/{name}/groups/{group}":          {tag: management, rights: "read"},

@@ -111,6 +111,8 @@ func explainMismatch(subject string, err error) error {
 	// The rest of the path has the Go names of embedded structs.
 	field := mismatch.Field[strings.LastIndexByte(mismatch.Field, '.')+1:]
 	switch {
+	case field == "" && mismatch.Type == reflect.TypeFor[explanation]():
+		return refusal.Invalid.Errorf("%s is invalid: %s", subject, mismatch.Value)
 	case field == "":
 		return refusal.Invalid.Errorf("%s must be a JSON object, not a JSON %s", subject, mismatch.Value)
 	case mismatch.Type == reflect.TypeFor[explanation]():

@@ -146,6 +146,7 @@ func exportQueue(q *broker.Queue, label string) queueDefinition {
 	d := defineQueue(q)
 	d.VHost, d.Arguments, d.OwnArguments = label, portable(d.Arguments, "x-"), table{}
 	d.Arguments[argument.TypeArgument] = d.Type // whatever the default type is where it is imported
+	d.OwnSettings = table(q.OwnSettings().Table())
 	setAside := func(name string) {
 		d.OwnArguments[name] = d.Arguments[name]
 		delete(d.Arguments, name)

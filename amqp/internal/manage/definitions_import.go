@@ -15,6 +15,7 @@ import (
 	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
 // maxDefinitionsBytes holds some hundreds of thousands of queues.
@@ -225,11 +226,18 @@ func (i *importer) readTopology() error {
 		if q.Name != "" && reserved(q.Name) {
 			i.drop(item, "its name is reserved")
 		} else {
-			i.queues[item] = true
-			topology.Queues = append(topology.Queues, q.parse())
+			i.addQueue(item, topology, q.queueDefinition)
 		}
 	}
 	return i.readBindings(file.Bindings)
+}
+
+func (i *importer) addQueue(item end, topology *broker.Topology, q queueDefinition) {
+	i.queues[item] = true
+	topology.Queues = append(topology.Queues, q.parse())
+	if len(q.OwnSettings) > 0 {
+		topology.Patches = append(topology.Patches, broker.StreamPatch{Stream: q.Name, Changes: wire.Table(q.OwnSettings)})
+	}
 }
 
 func (i *importer) readBindings(bindings []bindingDefinition) error {

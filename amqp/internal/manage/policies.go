@@ -88,7 +88,7 @@ func (r *request) putPolicy() error {
 		return err
 	}
 	if unknown := policy.Unknown(); len(unknown) > 0 {
-		return refusal.Invalid.Errorf("unknown policy key '%s'; a stream takes max-age, max-length-bytes and max-length, and a queue its arguments without x-", unknown[0])
+		return refusal.Invalid.Errorf("unknown policy key '%s'; a stream takes max-age, max-length-bytes, max-length and dedupe-window, and a queue its arguments without x-", unknown[0])
 	}
 	return r.changed(v.PutPolicy(policy))
 }

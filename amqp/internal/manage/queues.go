@@ -20,6 +20,8 @@ type queueDefinition struct {
 	Arguments  table  `json:"arguments"`
 	// OwnArguments are, in an export, those that RabbitMQ would refuse.
 	OwnArguments table `json:"runnel_arguments,omitempty"`
+	// OwnSettings are, in an export, those that a PATCH has given a stream.
+	OwnSettings table `json:"runnel_settings,omitempty"`
 }
 
 func defineQueue(q *broker.Queue) queueDefinition {

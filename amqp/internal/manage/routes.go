@@ -50,6 +50,7 @@ func routes() []endpoint {
 		{"GET /api/streams", managers, (*request).listStreams},
 		{"GET /api/streams/{vhost}", managers, (*request).listStreams},
 		{"GET /api/streams/{vhost}/{name}", readers, (*request).getStream},
+		{"PATCH /api/streams/{vhost}/{name}", managers, (*request).patchStream},
 		{"GET /api/streams/{vhost}/{name}/messages", readers, (*request).findMessages},
 		{"GET /api/streams/{vhost}/{name}/cursors/{cursor}", readers, (*request).getCursor},
 		{"PUT /api/streams/{vhost}/{name}/cursors/{cursor}", readers, (*request).putCursor},

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
 type streamView struct {
@@ -20,9 +21,12 @@ type streamView struct {
 	Retention      retentionView `json:"retention"`
 	Policy         *string       `json:"policy"`
 	Arguments      table         `json:"arguments"`
+	// Settings are the stream's own. DedupeWindow is the one that holds now, or zero.
+	Settings     table `json:"settings"`
+	DedupeWindow int64 `json:"dedupe_window_ms"`
 }
 
-// retentionView is what holds now, from the arguments and the policy. Zero is no limit.
+// retentionView is what holds now, from the arguments, the policy and the stream's own settings. Zero is no limit.
 type retentionView struct {
 	MaxAge       int64 `json:"max_age_ms"`
 	MaxBytes     int64 `json:"max_bytes"`
@@ -32,12 +36,14 @@ type retentionView struct {
 
 func describeStream(q *broker.Queue) streamView {
 	stats, err := q.Stats()
-	limits := q.Settings().Retention
+	settings := q.Settings()
+	limits := settings.Retention
 	return streamView{
 		Name: q.Name, VHost: q.VHost().Name(), State: stateAfter(err),
 		FirstOffset: stats.First, NextOffset: stats.Next, Messages: stats.Ready, Bytes: stats.Bytes, Consumers: stats.Consumers,
 		Retention: retentionView{limits.MaxAge.Milliseconds(), limits.MaxBytes, limits.MaxMessages, limits.UntilSettled},
 		Policy:    policyName(q.Policy()), Arguments: table(q.Arguments),
+		Settings: table(q.OwnSettings().Table()), DedupeWindow: settings.DedupeWindow.Milliseconds(),
 	}
 }
 
@@ -82,4 +88,16 @@ func (r *request) getStream() error {
 	view := describeStream(q)
 	addAge(q, &view)
 	return r.show(view)
+}
+
+func (r *request) patchStream() error {
+	session, err := r.session()
+	if err != nil {
+		return err
+	}
+	var changes table
+	if err := r.decode(&changes); err != nil {
+		return err
+	}
+	return r.done(session.PatchStream(broker.StreamPatch{Stream: r.path["name"], Changes: wire.Table(changes)}))
 }
