@@ -95,10 +95,14 @@ func (p *Producer) CheckMessage(m *amqp10.Parts) error {
 // place in the producer's sequence. It never commits, so what is appended between
 // two commits is stored together. A body over stream.LargeBody must stay as it is until the next.
 func (p *Publisher) Append(producer *Producer, m *amqp10.Parts, entry *stream.Entry) {
-	entry.Head, entry.Body, entry.Producer, entry.Terms = m.Head, m.Body, producer.Name, nil
+	entry.Head, entry.Body, entry.Producer, entry.Terms, entry.ID = m.Head, m.Body, producer.Name, nil, nil
 	if !m.Bare {
-		p.terms = filter.AppendTerms(p.terms[:0], p.view(m.Head))
+		fields := p.view(m.Head)
+		p.terms = filter.AppendTerms(p.terms[:0], fields)
 		entry.Terms = p.terms
+		if producer.queue.settings.Load().DedupeWindow > 0 {
+			entry.ID = p.idOf(fields)
+		}
 	}
 	p.batch.Append(producer.queue.logs[0], entry)
 	p.published++
