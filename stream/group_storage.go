@@ -83,6 +83,9 @@ func (l *Log) addGroup(g *Group) {
 func (l *Log) Groups() []*Group {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if len(l.groups) == 0 {
+		return nil
+	}
 	return slices.SortedFunc(maps.Values(l.groups), func(x, y *Group) int { return strings.Compare(x.name, y.name) })
 }
 

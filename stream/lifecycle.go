@@ -29,14 +29,20 @@ func Open(options Options) (*Store, error) {
 func openLocal(options Options) (*Store, error) {
 	engineOptions := options.forEngine()
 	// Loading reads every record that start-up needs, so it meets their damage before anything is written.
-	engineOptions.Check = func(e *engine.Engine) error { return newStore(e, options).load() }
+	var s *Store
+	engineOptions.Check = func(e *engine.Engine) error {
+		s = newStore(e, options)
+		return s.load()
+	}
 	e, err := engine.Open(engineOptions)
 	if err != nil {
 		return nil, err
 	}
-	s := newStore(e, options)
-	if err := s.load(); err != nil {
-		return nil, errors.Join(err, s.release())
+	if s == nil { // the database is new
+		s = newStore(e, options)
+		if err := s.load(); err != nil {
+			return nil, errors.Join(err, s.release())
+		}
 	}
 	// Recovery may have read commits that were never synced. They are about to
 	// be shown to readers, so they must be on disk first.

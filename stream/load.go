@@ -29,13 +29,12 @@ func (s *Store) load() error {
 			return err
 		}
 	}
-	for _, log := range s.logs {
+	for _, log := range s.untidy.waiting() {
 		for _, group := range log.groups {
 			if err := group.loadUnsettled(); err != nil {
 				return err
 			}
 		}
-		s.untidy.add(log)
 	}
 	return s.loadClock()
 }
@@ -47,6 +46,7 @@ func (s *Store) loadHead(key, value []byte) error {
 	log.deleting = deleted || log.options.Transient
 	log.deleted.Store(log.deleting)
 	s.logs[log.id] = log
+	log.markUntidy()
 	return err
 }
 

@@ -35,7 +35,7 @@ type Log struct {
 	// dedupeWindow is a time.Duration, or zero for none.
 	dedupeWindow atomic.Int64
 
-	// trimming is held to move front, and guards frontUnsaved.
+	// trimming is held to move front, and guards frontUnsaved. A log with that set is in Store.untidy.
 	trimming     sync.Mutex
 	frontUnsaved bool
 	// deleting is set, under Store.writing, once the deletion is evaluated. Deleted
@@ -49,6 +49,8 @@ type Log struct {
 	tidy tidyState
 	// queuedToTidy saves adding the log to Store.untidy at every append.
 	queuedToTidy atomic.Bool
+	// expiryPlace is the log's place in Store.expiries, from 1, or 0. That guards it.
+	expiryPlace int32
 	// placements counts the times that a group was made, moved or deleted.
 	placements atomic.Int64
 
@@ -62,6 +64,7 @@ type Log struct {
 	front   format.Front
 	policy  retention.Policy
 	groups  map[string]*Group
+	share   share
 	// settledBelow is an offset below which the policy UntilSettled removes everything.
 	settledBelow int64
 	// floorAtMessage is set if the floor is known not to be at a hole.

@@ -88,7 +88,7 @@ func (l *Log) writeEdits(r *removal, edits []chunkEdit, last bool) error {
 
 func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int64, done bool, err error) {
 	rewritten := 0
-	for ; offset < r.below && w.seek(offset) && !w.atTail; offset = w.chunk.End {
+	for ; offset < min(r.below, w.view.applied.Sealed) && w.seek(offset) && !w.atTail; offset = w.chunk.End {
 		if len(edits) >= tidyBatchKeys || rewritten >= maxRewriteBytes {
 			return edits, offset, false, nil
 		}

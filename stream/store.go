@@ -6,7 +6,7 @@
 // docs/format.md describes what is on disk.
 //
 // Locks nest in this order: Store.keepOpen; Store.tidying or the reclaimer's;
-// Groups, by ID; a Log's trimming lock; Store.writing; then either Store.reading
+// Groups, by ID; Logs' trimming locks, by ID; Store.writing; then either Store.reading
 // or the pipeline's; and last the short locks that are never held across I/O.
 package stream
 
@@ -15,7 +15,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -128,8 +127,9 @@ type Store struct {
 	bookmarks bookmarkSet
 	activity  activity
 	// untidy and unsaved are the logs and groups that background work must visit.
-	untidy  workSet[*Log]
-	unsaved workSet[*Group]
+	untidy   workQueue[*Log]
+	unsaved  workQueue[*Group]
+	expiries expirySchedule
 	// tidying makes whoever runs Tidy the only one who changes sealed chunks.
 	// Its holder waits for its writes to be applied before it lets go.
 	tidying   sync.Mutex
@@ -154,13 +154,22 @@ func (s *Store) Log(id uint64) *Log {
 
 // Logs returns every log, in order of ID.
 func (s *Store) Logs() []*Log {
-	logs := slices.DeleteFunc(s.allLogs(), (*Log).Deleted)
-	slices.SortFunc(logs, func(x, y *Log) int { return cmp.Compare(x.id, y.id) })
-	return logs
-}
-
-func (s *Store) allLogs() []*Log {
+	type entry struct {
+		id  uint64 // beside the pointer, so that sorting a million does not visit each twenty times
+		log *Log
+	}
 	s.logsMu.Lock()
-	defer s.logsMu.Unlock()
-	return slices.Collect(maps.Values(s.logs))
+	entries := make([]entry, 0, len(s.logs))
+	for id, log := range s.logs {
+		entries = append(entries, entry{id, log})
+	}
+	s.logsMu.Unlock()
+	slices.SortFunc(entries, func(x, y entry) int { return cmp.Compare(x.id, y.id) })
+	logs := make([]*Log, 0, len(entries))
+	for _, each := range entries {
+		if !each.log.Deleted() {
+			logs = append(logs, each.log)
+		}
+	}
+	return logs
 }

@@ -218,7 +218,7 @@ func TestNothingIsWrittenForADestroyedLog(t *testing.T) {
 	f.commit(&b)
 	check(t, f.Tidy())
 	log.frontUnsaved = true // as a backup may have seen it a moment before
-	check(t, log.saveFloor())
+	check(t, f.saveFronts([]*Log{log}))
 	// This is as far as a second destruction gets if the store stops.
 	wantError(t, log.prune(t.Context(), removal{floor: log.End(), below: log.End()}), ErrDeleted)
 	log.markUntidy()

@@ -17,6 +17,8 @@ const (
 	tidyInterval = time.Second
 	// tidyBatchKeys bounds one write of background work, so that publishers are not held up.
 	tidyBatchKeys = 1024
+	// tidyBatchLogs is how many logs are tidied at a time, while removals wait.
+	tidyBatchLogs = 256
 	// calmTidyPasses is how long a partly removed chunk must stay unchanged
 	// before it is rewritten. Usually the rest of it goes first.
 	calmTidyPasses = 3
@@ -44,15 +46,33 @@ func (s *Store) Tidy() error {
 	return errors.Join(s.saveGroups(ctx), s.saveBookmarks(ctx), s.tidyLogs(ctx), s.sweepBookmarks(ctx), s.sweepIDs(ctx), s.reclaimer.reclaim(ctx))
 }
 
+// tidyLogs makes one pass over the logs that have changed, or whose messages have expired.
 func (s *Store) tidyLogs(ctx context.Context) (err error) {
+	s.markExpired()
+	end := s.untidy.added()
+	for more := true; more && ctx.Err() == nil; {
+		var failure error
+		more, failure = s.tidySome(ctx, end)
+		err = cmp.Or(failure, err)
+	}
+	return err
+}
+
+// tidySome tidies the next few of the logs that were queued before end. They stay
+// in the queue until that is done, for Recount and saveFloors to find.
+func (s *Store) tidySome(ctx context.Context, end int64) (more bool, err error) {
 	s.tidying.Lock()
 	defer s.tidying.Unlock()
-	for _, log := range s.untidy.drain() {
+	waiting := s.untidy.waitingBefore(end)
+	logs := waiting[:min(len(waiting), tidyBatchLogs)]
+	for index, log := range logs {
 		if ctx.Err() != nil {
+			logs = logs[:index]
 			break
 		}
 		log.queuedToTidy.Store(false)
 		again, failure := log.tidyUp(ctx)
+		log.recount()
 		if again && !errors.Is(failure, ErrDamaged) {
 			log.markUntidy()
 		}
@@ -60,13 +80,16 @@ func (s *Store) tidyLogs(ctx context.Context) (err error) {
 			err = failure
 		}
 	}
+	err = cmp.Or(s.saveFronts(logs), err)
+	s.untidy.finish(len(logs))
 	// A pass visits each log once, and the next must read what this one wrote.
-	return cmp.Or(s.awaitApplied(), err)
+	return len(logs) < len(waiting), cmp.Or(s.awaitApplied(), err)
 }
 
 // tidyUp reports whether the log needs another pass even if nothing happens to it.
 func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	if l.deleted.Load() {
+		l.cancelExpiry()
 		return false, l.destroy(ctx)
 	}
 	if err := l.followGroups(); err != nil {
@@ -76,6 +99,7 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	if err != nil {
 		return true, err
 	}
+	l.scheduleExpiry(&v)
 	if !l.options.Consumed {
 		// Groups count what they lose from its chunks, so they go before pruning.
 		for _, group := range l.Groups() {
@@ -100,8 +124,7 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	if !l.options.Consumed {
 		err = l.summarizeRuns()
 	}
-	ageing := v.policy.MaxAge > 0 && v.stats().Messages > 0
-	return again || ageing || unwanted.count > 0 && l.tidy.calm < calmTidyPasses, err
+	return again || unwanted.count > 0 && l.tidy.calm < calmTidyPasses, err
 }
 
 // unwanted says what may be dropped: what retention has passed or, in a

@@ -1,7 +1,9 @@
 package stream
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/runnel/runnel/retention"
 	"github.com/runnel/runnel/stream/internal/clock"
@@ -12,10 +14,13 @@ import (
 // one removed stays removed. The store does not remember policies. A
 // Consumed log takes none, as only settling removes its messages.
 func (l *Log) SetRetention(policy retention.Policy) {
-	if l.options.Consumed || l.view().policy == policy {
+	last := l.view().policy
+	if l.options.Consumed || last == policy {
 		return
 	}
-	_, _ = l.retainedView() // a failure is damage, which Health reports
+	if last != (retention.Policy{}) {
+		_, _ = l.retainedView() // a failure is damage, which Health reports
+	}
 	l.mu.Lock()
 	l.policy = policy
 	l.mu.Unlock()
@@ -49,7 +54,8 @@ func (l *Log) retainedView() (view, error) {
 		return v, err
 	}
 	l.store.activity.trimmed.Add(trimmed.Messages - v.front.Messages)
-	l.frontUnsaved = l.frontUnsaved || trimmed.Floor > v.front.Floor
+	// The oldest arrival is worth saving by itself, or each start would read every log to find it.
+	l.frontUnsaved = l.frontUnsaved || trimmed != v.front
 	v.front, v.floorAtMessage = trimmed, trimmed.Floor < v.visible.Next
 	l.mu.Lock()
 	l.front, l.floorAtMessage = v.front, v.floorAtMessage
@@ -102,7 +108,11 @@ func (l *Log) findCut(v view, now clock.Reading) (format.Front, error) {
 	return f, err
 }
 
+// errUnchanged calls off a write that has nothing in it.
+var errUnchanged = errors.New("nothing has changed")
+
 // changeFront makes a write that also saves the log's front, as change leaves it.
+// If change does nothing, there is no write.
 func (l *Log) changeFront(change func(*write, *format.Front) error) error {
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
@@ -110,9 +120,13 @@ func (l *Log) changeFront(change func(*write, *format.Front) error) error {
 		if l.destroyed {
 			return ErrDeleted // a front without a head would be damage
 		}
-		f := l.view().front
+		old, emptyBytes := l.view().front, w.batch.Len()
+		f := old
 		if err := change(w, &f); err != nil {
 			return err
+		}
+		if f == old && w.batch.Len() == emptyBytes {
+			return errUnchanged
 		}
 		w.saveFront(l, f)
 		w.then(func() {
@@ -122,28 +136,48 @@ func (l *Log) changeFront(change func(*write, *format.Front) error) error {
 		})
 		return nil
 	})
+	if errors.Is(err, errUnchanged) {
+		return nil
+	}
 	return err
 }
 
 // saveFloors saves what retention has removed since the last tidying, so that
 // no looser policy or earlier clock brings it back after a restart.
 func (s *Store) saveFloors() (err error) {
-	for _, log := range s.allLogs() {
-		err = errors.Join(err, log.saveFloor())
+	for logs := range slices.Chunk(s.untidy.waiting(), tidyBatchLogs) {
+		err = cmp.Or(err, s.saveFronts(logs))
 	}
 	return err
 }
 
-func (l *Log) saveFloor() error {
-	l.trimming.Lock()
-	unsaved := l.frontUnsaved
-	l.trimming.Unlock()
-	if !unsaved {
+// saveFronts saves, in one write, those of the logs' fronts that have changed.
+func (s *Store) saveFronts(logs []*Log) error {
+	logs = slices.Clone(logs)
+	slices.SortFunc(logs, func(x, y *Log) int { return cmp.Compare(x.id, y.id) })
+	var unsaved []*Log
+	for _, log := range slices.Compact(logs) {
+		log.trimming.Lock()
+		if log.frontUnsaved {
+			unsaved = append(unsaved, log)
+		} else {
+			log.trimming.Unlock()
+		}
+	}
+	if len(unsaved) == 0 {
 		return nil
 	}
-	err := l.changeFront(func(*write, *format.Front) error { return nil })
-	if errors.Is(err, ErrDeleted) {
+	_, err := s.write(func(w *write) error {
+		for _, log := range unsaved {
+			if !log.destroyed { // a front without a head would be damage
+				w.saveFront(log, log.view().front)
+			}
+		}
 		return nil
+	})
+	for _, log := range unsaved {
+		log.frontUnsaved = err != nil
+		log.trimming.Unlock()
 	}
 	return err
 }
