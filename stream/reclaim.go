@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/runnel/runnel/stream/internal/format"
@@ -33,7 +32,7 @@ const (
 type reclaimer struct {
 	store *Store
 	// mu is held for a whole pass: two at once would count garbage off twice.
-	mu sync.Mutex
+	mu jobLock
 	// previous is the last pass's segments, and calm how long each has been unchanged.
 	previous map[uint64]format.Segment
 	calm     map[uint64]int

@@ -112,7 +112,7 @@ type Store struct {
 	// waits out every reader that may still see data that is about to go.
 	reading sync.RWMutex
 	// keepOpen keeps the engine open for Backup and Tidy, without holding up readers.
-	keepOpen sync.Mutex
+	keepOpen jobLock
 	// released is set, under both of those locks, when the store lets go of the engine.
 	released bool
 
@@ -132,7 +132,7 @@ type Store struct {
 	expiries expirySchedule
 	// tidying makes whoever runs Tidy the only one who changes sealed chunks.
 	// Its holder waits for its writes to be applied before it lets go.
-	tidying   sync.Mutex
+	tidying   jobLock
 	reclaimer reclaimer
 
 	// running ends when the store starts to stop.
