@@ -101,7 +101,7 @@ func (e *Engine) SetLowDisk(low bool) {
 	})
 	free, limit := e.room.free.Load(), e.room.leastFree()
 	if changed && low {
-		e.options.Logger.Warn("free disk space is low: publishing is blocked", "free_bytes", free, "limit_bytes", limit)
+		e.options.Logger.Warn("free disk space is low: publishing is blocked", "free_bytes", free, "being_written_bytes", max(0, free-e.room.spare()), "limit_bytes", limit)
 	} else if changed {
 		e.options.Logger.Info("free disk space is back: publishing resumes", "free_bytes", free)
 	}
