@@ -10,10 +10,22 @@ LINT = bin/lint-$(LINT_VERSION)/golangci-lint
 HAS_CC = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)")
 RACE = $(if $(HAS_CC),-race -gcflags=golang.org/x/crypto/blowfish=-race=false)
 
-.PHONY: run build test test-full lint bench test-clients test-page soak dist
+.PHONY: run run-cluster build test test-full lint bench test-clients test-page soak dist
 
 run: build
 	bin/runnel serve --stream-addr 127.0.0.1:5552
+
+# Three nodes on loopback. Ctrl-C reaches them all, and the shell waits for each to stop.
+run-cluster: build
+	mkdir -p runnel-cluster
+	[ -s runnel-cluster/secret ] || (umask 077 && od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >runnel-cluster/secret)
+	trap 'kill $$nodes 2>/dev/null; wait' INT TERM; \
+	number=2; for name in a b c; do \
+		bin/runnel serve --node $$name --data-dir runnel-cluster/$$name --cluster-secret-file runnel-cluster/secret \
+			--cluster a=127.0.0.1:7672,b=127.0.0.1:7673,c=127.0.0.1:7674 \
+			--amqp-addr 127.0.0.1:567$$number --stream-addr 127.0.0.1:555$$number --http-addr 127.0.0.1:1567$$number & \
+		nodes="$$nodes $$!"; number=$$((number + 1)); \
+	done; wait
 
 build:
 	$(BUILD) -o bin/runnel ./cmd/runnel

@@ -37,24 +37,14 @@ type TokenOptions struct {
 
 // Tokens verifies tokens, and caches the keys for that. It is safe for
 // concurrent use, needs no closing, and may outlive a server or serve several.
-type Tokens struct{ verifier *auth.Tokens }
+type Tokens auth.Tokens
 
 // NewTokens reads the key file, and tries the URL once. An issuer that does not answer is only logged.
 func NewTokens(ctx context.Context, options TokenOptions) (*Tokens, error) {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	verifier, err := auth.NewTokens(ctx, auth.TokenOptions(options))
-	if err != nil {
-		return nil, err
-	}
-	return &Tokens{verifier}, nil
+	return (*Tokens)(verifier), err
 }
 
 // Reload reads the key file again, if there is one. If that fails, the keys stay as they were.
-func (t *Tokens) Reload() error { return t.verifier.Reload() }
-
-func (t *Tokens) orNil() *auth.Tokens {
-	if t == nil {
-		return nil
-	}
-	return t.verifier
-}
+func (t *Tokens) Reload() error { return (*auth.Tokens)(t).Reload() }

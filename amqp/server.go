@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/browser"
 	"github.com/runnel/runnel/amqp/internal/connection"
@@ -116,7 +117,7 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 	}
 	s.broker, err = broker.Open(store, broker.Options{
 		Logger: options.Logger, DefaultUser: options.DefaultUser, DefaultPassword: options.DefaultPassword,
-		Tokens: options.Tokens.orNil(), CertificateLogin: options.CertificateLogin,
+		Tokens: (*auth.Tokens)(options.Tokens), CertificateLogin: options.CertificateLogin,
 	})
 	if err != nil {
 		return nil, err
@@ -127,7 +128,7 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 	}
 	s.handler = sync.OnceValue(func() http.Handler {
 		return manage.New(manage.Options{
-			Broker: s.broker, Logger: options.Logger, Version: options.Version, StreamMetrics: options.StreamMetrics,
+			Broker: s.broker, Logger: options.Logger, Version: options.Version, Node: options.Node, StreamMetrics: options.StreamMetrics,
 			MaxMessageBytes: options.MaxMessageBytes, BufferedBytes: func() int64 { return s.memory.Use().Buffers },
 			Listeners: s.listeners, HasRoom: s.clients.hasRoom, Origins: origins,
 		})

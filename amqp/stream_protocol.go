@@ -11,9 +11,6 @@ import (
 // ServeStream is Serve for RabbitMQ's stream protocol. Its clients connect again
 // to the address that the server advertises, which is HOST:PORT, HOST or empty.
 // What that leaves out is taken from the address that each client reached.
-//
-// A connection that another node carries for a client may have the method
-// StreamAdvertise() string, whose result then takes the place of advertise.
 func (s *Server) ServeStream(listener net.Listener, advertise string) error {
 	address, err := streamconnection.ParseAddress(advertise)
 	if err != nil {

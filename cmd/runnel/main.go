@@ -56,6 +56,7 @@ func newApp() *cli.App {
 			userCommand(),
 			vhostCommand(),
 			definitionsCommand(),
+			clusterCommand(),
 			backupCommand(),
 			restoreCommand(),
 			verifyCommand(),

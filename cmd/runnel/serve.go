@@ -12,9 +12,6 @@ import (
 	"syscall"
 
 	"github.com/urfave/cli/v2"
-
-	"github.com/runnel/runnel/amqp"
-	"github.com/runnel/runnel/stream"
 )
 
 func serveCommand() *cli.Command {
@@ -24,7 +21,7 @@ func serveCommand() *cli.Command {
 		Description: "A new data directory gets the user guest, who can log in from loopback only, or else\n" +
 			"the administrator named by RUNNEL_DEFAULT_USER and RUNNEL_DEFAULT_PASS.\n" +
 			"SIGTERM and SIGINT stop the server cleanly. SIGHUP reloads the TLS files and the keys of tokens.",
-		Flags:  serveFlags(),
+		Flags:  append(serveFlags(), clusterFlags()...),
 		Action: serve,
 	}
 }
@@ -47,11 +44,15 @@ func serve(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	membership, err := readMembership(c)
+	if err != nil {
+		return err
+	}
 	limit, err := openFileLimit()
 	if err != nil {
 		return err
 	}
-	files := divideFiles(limit)
+	files := divideFiles(limit, membership != nil)
 	storeOptions.MaxOpenFiles = files.tables
 	serverOptions.MaxConnections = min(serverOptions.MaxConnections, files.connections)
 	addThreads()
@@ -72,16 +73,10 @@ func serve(c *cli.Context) (err error) {
 		return err
 	}
 
-	store, err := stream.Open(storeOptions)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, store.Close()) }()
-
 	var accepting sync.WaitGroup
 	defer accepting.Wait()
 
-	server, err := amqp.NewServer(store, serverOptions)
+	server, err := openService(membership, storeOptions, serverOptions)
 	if err != nil {
 		return err
 	}

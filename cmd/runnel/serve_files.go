@@ -30,9 +30,12 @@ type fileBudget struct {
 	connections int
 }
 
-func divideFiles(limit int) fileBudget {
+func divideFiles(limit int, clustered bool) fileBudget {
 	b := fileBudget{limit: limit, tables: min(max(limit/4, leastTableFiles), mostTableFiles)}
 	b.reserve = min(b.tables+otherFiles, limit-limit/4) // a tiny limit still serves someone
+	if clustered {
+		b.reserve += b.sockets() / 2 // a follower has a link to the leader for each of its clients
+	}
 	b.connections = b.sockets() - min(b.sockets()/4, spareSockets)
 	return b
 }

@@ -16,12 +16,12 @@ import (
 
 func TestEveryLimitOnFilesLeavesSomeForEachUse(t *testing.T) {
 	for limit := 64; limit <= 1<<30; limit *= 2 {
-		b := divideFiles(limit)
+		b := divideFiles(limit, false)
 		if b.connections < 1 || b.connections >= b.sockets() || limit >= 256 && b.reserve < b.tables+otherFiles {
 			t.Errorf("%+v", b)
 		}
 	}
-	equal(t, divideFiles(1024), fileBudget{limit: 1024, reserve: 320, tables: 256, connections: 528})
+	equal(t, divideFiles(1024, false), fileBudget{limit: 1024, reserve: 320, tables: 256, connections: 528})
 }
 
 // crowdOut opens connections, with a request on each, until one is not answered.
@@ -45,7 +45,7 @@ func crowdOut(t *testing.T, address string) (crowd []net.Conn) {
 
 func TestConnectionsLeaveFilesForTheStore(t *testing.T) {
 	t.Parallel()
-	budget, s := divideFiles(256), newShell(t)
+	budget, s := divideFiles(256, false), newShell(t)
 	// The command's first argument, serve, names this script to the shell.
 	s.write("serve", `ulimit -n 256 && exec "$RUNNEL" serve "$@"`)
 	limited := s.with("RUNNEL=" + s.binary)
@@ -84,7 +84,7 @@ func TestConnectionsLeaveFilesForTheStore(t *testing.T) {
 }
 
 func TestHTTPLeavesSocketsForAMQPAndGetsItsOwnBack(t *testing.T) {
-	budget := divideFiles(256)
+	budget := divideFiles(256, false)
 	counter := &socketCounter{budget: budget, logger: slog.New(slog.DiscardHandler)}
 	takeAll := func(web bool) (count int) {
 		for counter.take(web) {

@@ -81,7 +81,7 @@ func (e endpoints) acceptWebSockets(options amqp.Options) error {
 }
 
 // announce lists the endpoints in the server's HTTP API.
-func (e endpoints) announce(server *amqp.Server, certificates *certificates) {
+func (e endpoints) announce(server service, certificates *certificates) {
 	for _, endpoint := range e {
 		var certificate func() *x509.Certificate
 		if endpoint.secure {

@@ -51,3 +51,8 @@ func (s *StoredUsers) Find(name string) *auth.User {
 	s.decoded[name] = decodedUser{record: value, user: user}
 	return user
 }
+
+// Current is as [Broker.Current].
+func (s *StoredUsers) Current(loggedIn *auth.User) *auth.User {
+	return currentUser(loggedIn, s.Find(loggedIn.Name))
+}

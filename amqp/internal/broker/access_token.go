@@ -17,9 +17,14 @@ func (b *Broker) Current(loggedIn *auth.User) *auth.User {
 }
 
 func (b *Broker) current(loggedIn *auth.User) *auth.User {
+	return currentUser(loggedIn, b.users[loggedIn.Name])
+}
+
+// currentUser takes the stored user of the same name, if there is one.
+func currentUser(loggedIn, stored *auth.User) *auth.User {
 	switch {
 	case loggedIn.Token == nil:
-		return b.users[loggedIn.Name]
+		return stored
 	case time.Now().Before(loggedIn.Token.Expires):
 		return loggedIn
 	}

@@ -54,7 +54,7 @@ func (r *request) login(route endpoint) (err error) {
 		shown.Bearer = true
 	}
 	if given {
-		r.user, err = r.Broker.Auth.Login(r.Context(), shown)
+		r.user, err = r.logins.Login(r.Context(), shown)
 	}
 	switch {
 	case fromPage && !bearer && (!given || err != nil):

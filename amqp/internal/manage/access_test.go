@@ -38,7 +38,13 @@ const (
 )
 
 var rules = map[string]rule{
-	"GET /": {}, "GET /page/{file}": {}, "GET /healthz": {},
+	"GET /": {}, "GET /page/{file}": {}, "GET /healthz": {}, "GET /livez": {}, "GET /readyz": {},
+
+	"GET /api/cluster":                               {tag: management},
+	"POST /api/cluster/leader":                       {tag: administrator, body: `{"node": "it"}`, status: 404},
+	"DELETE /api/cluster/nodes/{name}":               {tag: administrator, status: 409},
+	"GET /api/health/checks/node-is-quorum-critical": {tag: management},
+
 	"GET /metrics":                         {tag: monitoring},
 	"GET /api/whoami":                      {tag: management},
 	"GET /api/overview":                    {tag: management},

@@ -58,7 +58,7 @@ func (r *request) awaitBody(limit int64) ([]byte, error) {
 		return nil, explainUnread(err)
 	}
 	r.body, r.bodyRead = body, true
-	if r.Broker.Current(r.user) != r.user {
+	if r.currentUser(r.user) != r.user {
 		return nil, errUserChanged
 	}
 	return body, nil

@@ -1,19 +1,22 @@
 package manage
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 
 	"github.com/runnel/runnel/amqp/internal/refusal"
 )
 
-// trouble says why publishing is blocked, or is empty if it is not.
+// trouble says why this node cannot store what is published, or is empty if it is not.
 func (s *server) trouble() string {
-	switch health := s.Broker.Store().Health(); {
-	case health.Damage != nil:
+	switch status := s.cluster.Status(); {
+	case status.Damage != nil:
 		return "stored data is damaged"
-	case health.LowDisk:
+	case status.LowDisk:
 		return "free disk space is below the limit"
+	case status.Leader == "":
+		return cmp.Or(status.Waiting, "the cluster has no leader")
 	}
 	return ""
 }
@@ -22,9 +25,7 @@ func (r *request) getHealth() error {
 	if trouble := r.trouble(); trouble != "" {
 		return unavailable("publishing is blocked: " + trouble)
 	}
-	r.response.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	r.write("ok\n")
-	return nil
+	return r.checkLive()
 }
 
 // checkResult is the answer of a health check. The check has failed if there is a reason.
@@ -66,7 +67,7 @@ func (r *request) checkHealth() error {
 			return r.reportCheck(checkResult{Reason: "the limit on connections is reached"})
 		}
 		return r.passCheck()
-	case "virtual-hosts", "is-in-service", "node-is-quorum-critical", "reached-target-cluster-size", "metadata-store-initialized":
+	case "virtual-hosts", "is-in-service", "reached-target-cluster-size", "metadata-store-initialized":
 		return r.passCheck()
 	}
 	return refusal.NotFound.Errorf("no health check '%s'", r.path["check"])

@@ -5,6 +5,7 @@ package manage
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -13,6 +14,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/browser"
 	"github.com/runnel/runnel/amqp/internal/refusal"
@@ -33,6 +37,8 @@ type Options struct {
 	Logger *slog.Logger
 	// Version is the server's.
 	Version string
+	// Node is the name of the cluster's node that the server runs on, or empty for a single server.
+	Node string
 	// Origins are the other sites whose pages may call with a token.
 	Origins browser.Origins
 	// StreamMetrics adds metrics that are labelled by stream, queue and group.
@@ -52,19 +58,30 @@ type server struct {
 	node    string
 	started time.Time
 	routes  []endpoint
-	metrics http.Handler
+	// metrics returns what a scrape at this moment is to be given.
+	metrics func() prometheus.Gatherer
 	rates   rateMeter
 	uploads uploadRoom
+
+	// These are all that a Node, which has no Broker, needs of one.
+	cluster     Cluster
+	logins      *auth.Authenticator
+	currentUser func(loggedIn *auth.User) *auth.User
+	ready       func() bool
+	askPeer     func(ctx context.Context, name string) ([]byte, error)
 }
 
 // New returns the handler of every route. It starts no goroutine.
 func New(options Options) http.Handler {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	s := &server{
-		Options: options, node: NodeName(), started: time.Now(),
+		Options: options, node: cmp.Or(options.Node, NodeName()), started: time.Now(),
 		routes: routes(), uploads: newUploadRoom(sharedUploadBytes),
+		logins: options.Broker.Auth, currentUser: options.Broker.Current, ready: func() bool { return true },
 	}
-	s.metrics = s.newMetrics()
+	s.cluster = singleServer{s}
+	registry := newRegistry(collector{s})
+	s.metrics = func() prometheus.Gatherer { return registry }
 	s.rates.begin(s.started)
 	return s
 }
@@ -80,10 +97,14 @@ var safetyHeaders = map[string]string{
 	"Cache-Control":                "no-store",
 }
 
-func (s *server) ServeHTTP(w http.ResponseWriter, incoming *http.Request) {
+func setSafetyHeaders(header http.Header) {
 	for name, value := range safetyHeaders {
-		w.Header().Set(name, value)
+		header.Set(name, value)
 	}
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, incoming *http.Request) {
+	setSafetyHeaders(w.Header())
 	r := s.newRequest(w, incoming)
 	r.finish(r.serve())
 }

@@ -1,7 +1,6 @@
 package manage
 
 import (
-	"net/http"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -10,17 +9,18 @@ import (
 
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/stream"
+	"github.com/runnel/runnel/stream/replica"
 )
 
-// newMetrics has a registry of its own, so that a process can embed several servers.
-func (s *server) newMetrics() http.Handler {
+// newRegistry is not Prometheus's default one, so that a process can embed several servers.
+func newRegistry(own prometheus.Collector) *prometheus.Registry {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	registry.MustRegister(own, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
 }
 
 func (r *request) getMetrics() error {
-	r.metrics.ServeHTTP(&r.response, r.Request)
+	promhttp.HandlerFor(r.metrics(), promhttp.HandlerOpts{}).ServeHTTP(&r.response, r.Request)
 	return nil
 }
 
@@ -31,8 +31,9 @@ type collector struct{ *server }
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	s := scrape{out: out, descriptions: map[string]*prometheus.Desc{}}
-	s.labelled([]string{"version"}, c.Version).gauge("build_info", "Always 1.", 1)
+	s := newScrape(out)
+	s.build(c.Version)
+	s.disk(c.cluster.Status())
 	s.messages(&c.Broker.Counters)
 	s.store(c.Broker.Store())
 	s.topology(c.Broker, c.StreamMetrics)
@@ -47,6 +48,10 @@ type scrape struct {
 	out           chan<- prometheus.Metric
 	descriptions  map[string]*prometheus.Desc
 	names, values []string
+}
+
+func newScrape(out chan<- prometheus.Metric) scrape {
+	return scrape{out: out, descriptions: map[string]*prometheus.Desc{}}
 }
 
 // labelled keeps names apart even if they are not UTF-8, which a label must be.
@@ -93,19 +98,26 @@ func (s scrape) messages(c *broker.Counters) {
 	s.counter("messages_dead_lettered_total", "Messages moved to a dead stream or a dead-letter exchange.", c.DeadLettered.Load())
 }
 
+func (s scrape) build(version string) {
+	s.labelled([]string{"version"}, version).gauge("build_info", "Always 1.", 1)
+}
+
+func (s scrape) disk(status replica.Status) {
+	s.gauge("disk_used_bytes", "The size of the database.", status.DiskBytes)
+	s.gauge("disk_free_bytes", "Free space on the volume.", status.DiskFreeBytes)
+	s.gauge("disk_free_limit_bytes", "The free space below which publishers are blocked.", status.DiskFreeLimit)
+	s.condition("disk_low", "1 while publishers are blocked for lack of disk.", status.LowDisk)
+	s.condition("data_damaged", "1 once damaged data has been found.", status.Damage != nil)
+}
+
 func (s scrape) store(store *stream.Store) {
-	m, health := store.Metrics(), store.Health()
+	m := store.Metrics()
 	s.counter("messages_trimmed_total", "Messages that retention removed.", m.Trimmed)
 	s.counter("messages_duplicate_total", "Messages not stored because of their sequence.", m.Duplicates)
 	s.gauge("messages_delayed", "Messages that wait for their time.", m.Scheduled)
 	s.counter("chunks_read_total", "Chunks that readers loaded.", m.ChunksRead)
 	s.counter("chunks_skipped_total", "Chunks that Bloom filters let readers pass over.", m.ChunksSkipped)
 	s.counter("disk_written_bytes_total", "Bytes written to the write-ahead log and to tables.", m.BytesWritten)
-	s.gauge("disk_used_bytes", "The size of the database.", m.DiskBytes)
-	s.gauge("disk_free_bytes", "Free space on the volume.", m.DiskFreeBytes)
-	s.gauge("disk_free_limit_bytes", "The free space below which publishers are blocked.", m.DiskFreeLimit)
-	s.condition("disk_low", "1 while publishers are blocked for lack of disk.", health.LowDisk)
-	s.condition("data_damaged", "1 once damaged data has been found.", health.Damage != nil)
 
 	buckets := map[float64]uint64{}
 	for bound, count := range m.SyncsWithin {

@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -42,8 +43,8 @@ func (r *request) explain(err error) *problem {
 	if explained, ok := errors.AsType[*problem](err); ok {
 		return explained
 	}
-	if errors.Is(err, stream.ErrClosed) {
-		return unavailable("the server is stopping")
+	if errors.Is(err, stream.ErrClosed) || errors.Is(err, context.Canceled) {
+		return unavailable("the server is stopping, or has lost the lead")
 	}
 	p := &problem{status: http.StatusInternalServerError, Code: "internal_error", Reason: err.Error()}
 	switch refusal.KindOf(err) {

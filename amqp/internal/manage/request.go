@@ -94,14 +94,18 @@ func (r *request) finish(err error) {
 	if r.response.begun {
 		panic(http.ErrAbortHandler) // cuts the connection, so that a part cannot pass for the whole
 	}
-	header := r.response.Header()
+	writeProblem(&r.response, p)
+}
+
+func writeProblem(w http.ResponseWriter, p *problem) {
+	header := w.Header()
 	header.Set("Content-Type", "application/json")
 	header.Del("Content-Disposition")
 	if p.header[0] != "" {
 		header.Set(p.header[0], p.header[1])
 	}
-	r.response.WriteHeader(p.status)
-	_ = json.NewEncoder(&r.response).Encode(p) // nobody is left to tell
+	w.WriteHeader(p.status)
+	_ = json.NewEncoder(w).Encode(p) // nobody is left to tell
 }
 
 // write adds JSON punctuation to the response.

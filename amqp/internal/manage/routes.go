@@ -15,13 +15,35 @@ type endpoint struct {
 }
 
 // routes lists everything that is served. The first that matches is taken.
-func routes() []endpoint {
+func routes() []endpoint { return slices.Concat(ownRoutes(), membershipRoutes(), termRoutes()) }
+
+// ownRoutes are answered by whichever node of a cluster is asked, so they must not use the Broker.
+func ownRoutes() []endpoint {
 	return []endpoint{
 		{"GET /", anyone, (*request).getPage},
 		{"GET /page/{file}", anyone, (*request).getPage},
 		{"GET /healthz", anyone, (*request).getHealth},
 		{"GET /metrics", monitors, (*request).getMetrics},
+		{"GET /api/nodes", monitors, (*request).listNodes},
+		{"GET /api/nodes/{name}", monitors, (*request).getNode},
+		{"GET /livez", anyone, (*request).checkLive},
+		{"GET /readyz", anyone, (*request).checkReady},
+		{"GET /api/cluster", managers, (*request).getCluster},
+		{"GET /api/health/checks/node-is-quorum-critical", managers, (*request).checkQuorum},
+	}
+}
 
+// membershipRoutes are answered by the leader, but may end its term, so they must not use the Broker either.
+func membershipRoutes() []endpoint {
+	return []endpoint{
+		{"POST /api/cluster/leader", administrators, (*request).transferLead},
+		{"DELETE /api/cluster/nodes/{name}", administrators, (*request).removeNode},
+	}
+}
+
+// termRoutes are answered by the leader's Broker.
+func termRoutes() []endpoint {
+	return []endpoint{
 		{"GET /api/whoami", managers, (*request).getSelf},
 		{"GET /api/overview", managers, (*request).getOverview},
 		{"GET /api/cluster-name", managers, (*request).getClusterName},
@@ -29,8 +51,6 @@ func routes() []endpoint {
 		{"GET /api/version", managers, (*request).getVersion},
 		{"GET /api/feature-flags", managers, (*request).listFeatureFlags},
 		{"PUT /api/feature-flags/{flag}/enable", administrators, (*request).enableFeatureFlag},
-		{"GET /api/nodes", monitors, (*request).listNodes},
-		{"GET /api/nodes/{name}", monitors, (*request).getNode},
 		{"POST /api/rebalance/queues", administrators, (*request).rebalanceQueues},
 		{"GET /api/backup", administrators, (*request).getBackup},
 

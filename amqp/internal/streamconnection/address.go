@@ -27,19 +27,10 @@ func ParseAddress(text string) (Address, error) {
 	return Address{host, uint16(port)}, nil
 }
 
-// Advertiser is a net.Conn that another node carries for a client. It returns
-// what that node advertises, in a form of ParseAddress, which then replaces this server's own.
-type Advertiser interface {
-	StreamAdvertise() string
-}
-
 // advertised is the address of the node that the client reached. Clients compare
 // that of Open with that of Metadata, and connect again until the two agree.
 func (c *Connection) advertised() Address {
 	given := c.options.Advertise
-	if carried, ok := c.socket.Conn.(Advertiser); ok {
-		given, _ = ParseAddress(carried.StreamAdvertise()) // that node has checked it
-	}
 	reached, _ := ParseAddress(c.socket.LocalAddr().String()) // a pipe has no address
 	if secured := c.terms.tls; secured != nil {
 		// The certificate may be good only for the name that the client asked for.
