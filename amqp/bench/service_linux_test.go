@@ -28,7 +28,6 @@ func BenchmarkRedrive(b *testing.B) {
 	p.fill(filler{queues: names[:1], count: *deadLetters, bodyBytes: largeBodyBytes})
 	d.rejectAll(names[0], group, *deadLetters)
 	p.restart(syscall.SIGTERM) // so that the peak of memory is the redrive's
-	before := p.residentMiB()
 
 	publisher, stop, ended := p.connect(), make(chan struct{}), make(chan error)
 	var longest time.Duration
@@ -55,12 +54,12 @@ func BenchmarkRedrive(b *testing.B) {
 	if want := fmt.Sprintf(`{"redriven":%d}`, *deadLetters); strings.TrimSpace(string(answer)) != want {
 		b.Fatalf("the answer was %s", answer)
 	}
-	grown := p.peakResidentMiB() - before
+	peak := p.peakResidentMiB()
 	p.connect().timeRead(names[0], group, *deadLetters)
 	report(b,
 		goal{unit: "letters/s", value: float64(*deadLetters) / took.Seconds()},
 		goal{unit: "longest-confirm-ms", value: milliseconds(longest), most: 250},
-		goal{unit: "peak-growth-MiB", value: grown, most: 160},
+		goal{unit: "peak-MiB", value: peak, most: 256},
 	)
 }
 
