@@ -5,11 +5,13 @@ import "sync"
 // jobLock is a mutex for work that waits for a commit while it holds it. In a
 // cluster that wait can last until an election. The simulated clock of
 // testing/synctest stands still while anyone waits for a sync.Mutex, so that
-// election would never come. The zero value is unlocked.
+// election would never come. It is granted in order of asking, so a long job can
+// let others in by unlocking. The zero value is unlocked.
 type jobLock struct {
 	mu    sync.Mutex
 	freed sync.Cond
-	held  bool
+	// next is the turn that the next to ask gets, and serving the holder's.
+	next, serving uint64
 }
 
 func (l *jobLock) Lock() {
@@ -18,15 +20,16 @@ func (l *jobLock) Lock() {
 	if l.freed.L == nil {
 		l.freed.L = &l.mu
 	}
-	for l.held {
+	turn := l.next
+	l.next++
+	for l.serving != turn {
 		l.freed.Wait()
 	}
-	l.held = true
 }
 
 func (l *jobLock) Unlock() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.held = false
-	l.freed.Signal()
+	l.serving++
+	l.freed.Broadcast()
 }
