@@ -16,8 +16,12 @@ import (
 	"github.com/runnel/runnel/stream/internal/peer"
 )
 
-// seekInterval is how often a node that is no member asks the others again.
-const seekInterval = 200 * time.Millisecond
+// A node that is no member asks the others again after a tenth of the time that
+// it has waited, within these bounds.
+const (
+	minSeekPause = 100 * time.Millisecond
+	maxSeekPause = time.Second
+)
 
 // seekCluster founds a cluster or joins one. A node with unfit data joins under
 // a new ID, and changes nothing until the others have committed the removal of
@@ -35,7 +39,7 @@ func (n *Node) seekCluster(old *identity, unfit error) error {
 	if unfit != nil {
 		n.logger.Error("this node has left the cluster, and will copy the store anew once a majority without it has agreed", "error", unfit)
 	}
-	for {
+	for start := time.Now(); ; {
 		next := decide(n.introduce(), n.greet(addresses))
 		var admitted *membership
 		if next.found {
@@ -56,7 +60,7 @@ func (n *Node) seekCluster(old *identity, unfit error) error {
 			next.reason = fmt.Sprintf(`%s; it changes nothing until a majority has replaced it (%v); with no healthy majority, use "runnel verify --repair" and found a new cluster`, next.reason, unfit)
 		}
 		n.setWaiting(next.level, next.reason, next.attributes...)
-		if !sleep(n.ctx, seekInterval) {
+		if !sleep(n.ctx, min(max(minSeekPause, time.Since(start)/10), maxSeekPause)) {
 			return nil
 		}
 	}
