@@ -74,8 +74,8 @@ type specialRecord struct {
 }
 
 type settlement struct {
-	group  *Group
-	offset int64
+	group         *Group
+	offset, count int64
 }
 
 // Append adds a message to the end of a log, unless the log is deleted first.
@@ -216,7 +216,17 @@ func (s *Store) Metadata(visit func(key string, value []byte) error) error {
 // Settle settles a message that is out with a group, as Group.Ack does, but
 // together with the rest of the batch. That is how a message moves elsewhere.
 func (b *Batch) Settle(group *Group, offset int64) {
-	b.settlements = append(b.settlements, settlement{group, offset})
+	b.settlements = append(b.settlements, settlement{group, offset, 1})
+}
+
+// SaveGroup stores a group as it is at the commit, its settings included, which
+// otherwise follows in the background.
+func (b *Batch) SaveGroup(group *Group) {
+	b.settlements = append(b.settlements, settlement{group: group})
+	b.changes = append(b.changes, func(w *write) error {
+		w.urgent = true
+		return nil
+	})
 }
 
 // Bytes is the size of the messages and scheduled entries in the batch.
@@ -310,7 +320,7 @@ func unlockGroups(groups []*Group) {
 // settle changes memory at once, so it must follow all of a write that can fail.
 func (b *Batch) settle(w *write, groups []*Group) {
 	for _, each := range b.settlements {
-		each.group.settle(each.offset, 1)
+		each.group.settle(each.offset, each.count)
 	}
 	for _, group := range groups {
 		group.save(w)

@@ -84,12 +84,19 @@ func (g *group) changeSettings(settings *argument.Group) error {
 		return err
 	}
 	g.setCost(cost)
-	if !g.unjoined && !bytes.Equal(g.stored.Settings(), settings.Arguments.Encode()) {
+	changed := !bytes.Equal(g.stored.Settings(), settings.Arguments.Encode())
+	if changed && !g.unjoined {
 		q.vhost.broker.logger.Info("a group's filters or settings have changed", "vhost", q.vhost.name, "stream", q.Name,
 			"group", settings.Name, "from", g.storedArguments(), "to", settings.Arguments)
 	}
 	g.unjoined = false
-	return g.applySettings(settings)
+	if err := g.applySettings(settings); err != nil || !changed {
+		return err
+	}
+	// They must outlast a crash from consume-ok on, or an outdated member could then bring back its own.
+	var c change
+	c.batch.SaveGroup(g.stored)
+	return q.vhost.broker.commit(&c)
 }
 
 // applySettings makes settings hold for all that has not been delivered yet.

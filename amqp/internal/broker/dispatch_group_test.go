@@ -1,0 +1,63 @@
+package broker_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/broker"
+	"github.com/runnel/runnel/amqp/internal/wire"
+)
+
+func TestAVersionIsOnDiskOnceItsMemberHasJoined(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		files := vfs.NewCrashableMem()
+		f := &fixture{t: t, files: files}
+		f.start()
+		t.Cleanup(f.stop)
+		f.declare(wire.Table{"x-queue-type": "stream", "x-stream-flush": "async"})
+		f.consume("s", 1, wire.Table{"x-stream-group": "g"})
+		f.consume("s", 1, wire.Table{"x-stream-group": "g", "x-stream-group-version": int64(2)})
+
+		crashed := &fixture{t: t, files: files.CrashClone(vfs.CrashCloneCfg{})}
+		crashed.start()
+		t.Cleanup(crashed.stop)
+		q, err := crashed.session.Stream("s")
+		amqptest.Check(t, err)
+		group, err := q.Group("g")
+		amqptest.Check(t, err)
+		if group.Version != 2 {
+			t.Errorf("after the crash it has version %d", group.Version)
+		}
+	})
+}
+
+func TestAStalledMemberNeverSendsWhatWasTakenBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		t.Cleanup(f.stop)
+		f.declare(wire.Table{"x-queue-type": "stream"})
+		stalled := f.consume("s", 2, wire.Table{"x-stream-group": "g", "x-consumer-timeout": int64(1000)})
+		f.send(nil, "a")
+		f.send(nil, "b")
+		synctest.Wait()
+		other := f.consume("s", 1, wire.Table{"x-stream-group": "g"})
+		time.Sleep(time.Minute)
+		for _, want := range []string{"b", "a"} {
+			body, receipt := next(t, other)
+			if body != want {
+				t.Fatalf("the other member got %q, want %q", body, want)
+			}
+			other.Settle(receipt, 1, broker.Acked)
+			other.woken.Store(true)
+		}
+		other.Cancel()
+		f.send(nil, "c")
+		if body, _ := next(t, stalled); body != "c" {
+			t.Errorf("once its socket had room, it sent %q", body)
+		}
+	})
+}
