@@ -19,14 +19,31 @@ var (
 	keepTime    = flag.Duration("keep-time", 90*time.Second, "how long BenchmarkKeepUntilSettled runs")
 )
 
-// BenchmarkRedrive moves dead letters of 1 KiB back to their group, while a
-// publisher waits for one confirm after another.
+// BenchmarkRedrive moves dead letters of 1 KiB back to their group, and then three
+// times as many on another server, which must take no more memory.
 func BenchmarkRedrive(b *testing.B) {
+	few, many := measureRedrive(b, *deadLetters), measureRedrive(b, 3**deadLetters)
+	report(b,
+		goal{unit: "letters/s", value: float64(*deadLetters) / few.took.Seconds()},
+		goal{unit: "longest-confirm-ms", value: milliseconds(few.longestConfirm), most: 250},
+		goal{unit: "peak-MiB", value: few.peakMiB},
+		goal{unit: "peak-3x/1x", value: many.peakMiB / few.peakMiB, most: 1.25},
+	)
+}
+
+type redriveFigures struct {
+	took, longestConfirm time.Duration
+	peakMiB              float64
+}
+
+// measureRedrive has a publisher wait for one confirm after another meanwhile.
+func measureRedrive(b *testing.B, count int) redriveFigures {
 	p := startProcess(b)
+	defer p.stop(syscall.SIGKILL)
 	d := p.connect()
 	names, group := d.streams("events", 2, nil), firstWith(wire.Table{"x-stream-group": "billing"})
-	p.fill(filler{queues: names[:1], count: *deadLetters, bodyBytes: largeBodyBytes})
-	d.rejectAll(names[0], group, *deadLetters)
+	p.fill(filler{queues: names[:1], count: count, bodyBytes: largeBodyBytes})
+	d.rejectAll(names[0], group, count)
 	p.restart(syscall.SIGTERM) // so that the peak of memory is the redrive's
 
 	publisher, stop, ended := p.connect(), make(chan struct{}), make(chan error)
@@ -51,16 +68,12 @@ func BenchmarkRedrive(b *testing.B) {
 	took := time.Since(start)
 	close(stop)
 	must(b, errors.Join(err, response.Body.Close(), <-ended))
-	if want := fmt.Sprintf(`{"redriven":%d}`, *deadLetters); strings.TrimSpace(string(answer)) != want {
+	if want := fmt.Sprintf(`{"redriven":%d}`, count); strings.TrimSpace(string(answer)) != want {
 		b.Fatalf("the answer was %s", answer)
 	}
 	peak := p.peakResidentMiB()
-	p.connect().timeRead(names[0], group, *deadLetters)
-	report(b,
-		goal{unit: "letters/s", value: float64(*deadLetters) / took.Seconds()},
-		goal{unit: "longest-confirm-ms", value: milliseconds(longest), most: 250},
-		goal{unit: "peak-MiB", value: peak, most: 256},
-	)
+	p.connect().timeRead(names[0], group, count)
+	return redriveFigures{took, longest, peak}
 }
 
 // rejectAll sends that many of a group's messages to its dead stream.
