@@ -20,6 +20,7 @@ var actorKinds = []struct {
 	{"an async stream", func() actor { return &streamActor{name: "async", async: true} }},
 	{"retention", func() actor { return &streamActor{name: "trimmed", maxLength: 5} }},
 	{"producer sequences", func() actor { return &streamActor{name: "sequenced", sequenced: true} }},
+	{"the stream protocol", func() actor { return &protocolActor{offset: *newJourney()} }},
 	{"a queue", func() actor { return &workActor{name: "queue"} }},
 	{"a group", func() actor { return &workActor{name: "events", group: true} }},
 	{"a cursor", func() actor { return &cursorActor{} }},

@@ -1,5 +1,5 @@
-// Package bench measures an AMQP 0-9-1 broker. Every workload checks the count,
-// order, offsets and bodies of its messages, so a broker that loses or damages
+// Package bench measures a broker, over AMQP 0-9-1 or the stream protocol. Every workload
+// checks the count, order, offsets and bodies of its messages, so a broker that loses or damages
 // one gets an error and no figure.
 package bench
 
@@ -8,8 +8,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -34,7 +36,8 @@ const maxCount = 100_000_000
 
 // Options describe one run.
 type Options struct {
-	// URL is the broker, such as "amqp://guest:guest@127.0.0.1:5672/".
+	// URL is the broker, such as "amqp://guest:guest@127.0.0.1:5672/". With the
+	// scheme rabbitmq-stream, the Native client speaks the stream protocol.
 	URL string
 	// Workload is the name of one of Workloads.
 	Workload string
@@ -56,6 +59,8 @@ type Workload struct {
 	LowerIsBetter bool
 	// Count is how many messages, declarations or openings make a run.
 	Count int
+	// NeedsAMQP is set if the stream protocol has no way to run it.
+	NeedsAMQP bool
 }
 
 // Workloads lists what Run can measure.
@@ -74,6 +79,12 @@ func Run(ctx context.Context, options Options) (float64, error) {
 	open, known := clients[cmp.Or(options.Client, Native)]
 	if !known {
 		return 0, fmt.Errorf("unknown client %q: use %q or %q", options.Client, Native, AMQP091Go)
+	}
+	if strings.HasPrefix(options.URL, streamScheme+"://") {
+		if options.Client == AMQP091Go {
+			return 0, fmt.Errorf("%s speaks only AMQP: use the %s client for the stream protocol", AMQP091Go, Native)
+		}
+		open = openStream
 	}
 	return measureWith(ctx, options, open)
 }
@@ -103,10 +114,14 @@ func measureWith(ctx context.Context, options Options, open opener) (float64, er
 
 func parseURL(text string) (amqp091.URI, error) {
 	// The errors of parsing are not passed on, since they quote the password.
-	if parsed, err := url.Parse(text); err == nil && parsed.Scheme == "amqp" && parsed.Host != "" {
-		if broker, err := amqp091.ParseURI(text); err == nil {
+	if parsed, err := url.Parse(text); err == nil && (parsed.Scheme == "amqp" || parsed.Scheme == streamScheme) && parsed.Host != "" {
+		if parsed.Scheme == streamScheme && parsed.Port() == "" {
+			parsed.Host = net.JoinHostPort(parsed.Hostname(), defaultStreamPort)
+		}
+		parsed.Scheme = "amqp" // the rest has the same form
+		if broker, err := amqp091.ParseURI(parsed.String()); err == nil {
 			return broker, nil
 		}
 	}
-	return amqp091.URI{}, errors.New("the broker's URL must have the form amqp://user:password@host:port/vhost")
+	return amqp091.URI{}, errors.New("the broker's URL must have the form amqp://user:password@host:port/vhost, or that with rabbitmq-stream://")
 }

@@ -54,7 +54,7 @@ var workloads = []workload{
 		Summary: "attach to one of 20 streams, read its last 50 messages and cancel"}, openingRooms},
 	{Workload{Name: "latency", Unit: "µs (p99)", LowerIsBetter: true, Count: 20_000,
 		Summary: "publish to delivery at 5,000 messages/s, with x-stream-flush async"}, latency},
-	{Workload{Name: "queue", Unit: "messages/s", Count: 200_000,
+	{Workload{Name: "queue", Unit: "messages/s", Count: 200_000, NeedsAMQP: true,
 		Summary: "a durable queue with a confirming publisher and an acking consumer"}, queueing},
 }
 

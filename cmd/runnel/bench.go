@@ -21,16 +21,19 @@ import (
 	"github.com/runnel/runnel/amqp/bench"
 )
 
+const streamScheme = "rabbitmq-stream"
+
 func benchCommand() *cli.Command {
 	var description strings.Builder
 	description.WriteString("Runs each workload, checks every message, and prints the median and range of the runs.\n" +
-		"With --peer, the brokers take turns, and a ratio above 1 means that the first is ahead.\n\nWorkloads, with their counts:\n")
+		"With --peer, the brokers take turns, and a ratio above 1 means that the first is ahead.\n" +
+		"A URL that begins rabbitmq-stream:// is measured over the stream protocol.\n\nWorkloads, with their counts:\n")
 	for _, workload := range bench.Workloads() {
 		fmt.Fprintf(&description, "\n  %-15s %7s  %s", workload.Name, humanize.Comma(int64(workload.Count)), workload.Summary)
 	}
 	return &cli.Command{
 		Name:        "bench",
-		Usage:       "measure any AMQP 0-9-1 broker, or two side by side",
+		Usage:       "measure any broker over AMQP 0-9-1 or the stream protocol, or two side by side",
 		Description: description.String(),
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "url", EnvVars: variable("url"), Value: defaultURL, Usage: "the broker's `URL`"},
@@ -60,6 +63,9 @@ func runBench(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if len(c.StringSlice("workloads")) == 0 && slices.ContainsFunc(brokers, func(u *url.URL) bool { return u.Scheme == streamScheme }) {
+		workloads = slices.DeleteFunc(workloads, func(workload bench.Workload) bool { return workload.NeedsAMQP })
+	}
 	// The first signal lets the run delete its queues; a second ends the process.
 	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -83,12 +89,19 @@ func runBench(c *cli.Context) error {
 }
 
 func benchBrokers(c *cli.Context) ([]*url.URL, error) {
-	first, err := parseURL("url", c.String("url"), "amqp", false)
+	first, err := benchURL(c, "url")
 	if err != nil || c.String("peer") == "" {
 		return []*url.URL{first}, err
 	}
-	peer, err := parseURL("peer", c.String("peer"), "amqp", false)
+	peer, err := benchURL(c, "peer")
 	return []*url.URL{first, peer}, err
+}
+
+func benchURL(c *cli.Context, flag string) (*url.URL, error) {
+	if strings.HasPrefix(strings.TrimSpace(c.String(flag)), streamScheme+"://") {
+		return parseURL(flag, c.String(flag), streamScheme, false)
+	}
+	return parseURL(flag, c.String(flag), "amqp", false)
 }
 
 func benchWorkloads(names []string) ([]bench.Workload, error) {

@@ -166,6 +166,12 @@ func (f *Feed) readFiltered(visit func(*stream.Message) bool) (stream.Progress, 
 	return progress, err
 }
 
+// Committed returns the highest offset that may be read.
+func (f *Feed) Committed() (int64, error) {
+	held, err := f.queue.logs[0].Stats()
+	return held.Next - 1, f.queue.explain(err)
+}
+
 // CountDelivered counts messages that have been sent.
 func (f *Feed) CountDelivered(count int64) { f.queue.countDelivered(count) }
 

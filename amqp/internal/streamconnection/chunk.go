@@ -72,7 +72,7 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 	}
 	var newest, messages int64
 	if err == nil && s.version == 2 && len(k.chunks) > firstChunk {
-		_, newest, err = s.Queue().Span()
+		newest, err = feed.Committed()
 	}
 	for index := firstChunk; index < len(k.chunks); index++ {
 		chunk := &k.chunks[index]

@@ -88,9 +88,11 @@ func (in *input) next() (streamwire.Frame, error) {
 // makeRoom moves what is unread to the front of a buffer that holds the frame which it starts.
 func (in *input) makeRoom(needed int) error {
 	c := in.connection
-	spent := in.reserved > 0 && in.start > 0
+	if in.reserved > 0 && in.start > 0 { // its one frame has been handled
+		in.replace(make([]byte, smallReadBytes))
+	}
 	switch crowded := in.end == len(in.buffer) && in.large == nil; {
-	case needed <= len(in.buffer) && !crowded && !spent:
+	case needed <= len(in.buffer) && !crowded:
 		if in.start > 0 {
 			in.moveTo(in.buffer)
 		}

@@ -1,6 +1,7 @@
 package streamconnection
 
 import (
+	"cmp"
 	"math"
 	"sync/atomic"
 
@@ -14,6 +15,8 @@ const (
 	// maxFrameBatchBytes is where even one frame is split over commits. Only one
 	// that is compressed, or beyond the size that is offered, comes to that much.
 	maxFrameBatchBytes = 4 << 20
+	// maxFrameEntries is likewise, so that one frame's confirms take no more than a client may leave unread.
+	maxFrameEntries = maxOutputBytes / 8
 	// maxScratchBytes is the largest sub-entry that is unpacked in memory that is
 	// reused. It can hold no body that a batch would still refer to.
 	maxScratchBytes = stream.LargeBody
@@ -42,13 +45,14 @@ type intake struct {
 	busy bool
 
 	// These describe the frame that is being handled, and its current message.
-	producer  *broker.Producer
-	id        streamwire.ID
-	confirmed streamwire.List
-	origin    amqp10.Origin
-	parts     amqp10.Parts
-	record    stream.Entry
-	scratch   []byte
+	producer          *broker.Producer
+	id                streamwire.ID
+	confirmed, failed streamwire.List
+	errors            []byte
+	origin            amqp10.Origin
+	parts             amqp10.Parts
+	record            stream.Entry
+	scratch           []byte
 }
 
 // shrink gives up buffers. All must have been committed.
@@ -156,8 +160,6 @@ func (c *Connection) handlePublish(frame streamwire.Frame) error {
 // takeEntries refuses them all for that reason, unless it is nil. An error ends the connection.
 func (c *Connection) takeEntries(entries *streamwire.Publish, refused error) (count, failed int64, err error) {
 	in := &c.intake
-	var failures streamwire.List
-	var failure []byte
 	var entry streamwire.Entry
 	for ; err == nil && entries.Next(&entry); count++ {
 		outcome := refused
@@ -168,22 +170,34 @@ func (c *Connection) takeEntries(entries *streamwire.Publish, refused error) (co
 		case err != nil:
 		case outcome == nil:
 			in.confirms = in.confirmed.AppendConfirm(in.confirms, entry.ID)
-			if in.publisher.Bytes() >= maxFrameBatchBytes {
-				err = c.commit()
-			}
 		default:
-			if failure == nil {
-				failure = failures.Start(nil, streamwire.KeyPublishError, 1, in.id)
-				c.logRarely("refused a publish", outcome)
-			}
-			failure = failures.AppendError(failure, entry.ID, codeOf(outcome))
+			c.stageError(entry.ID, outcome)
+			failed++
+		}
+		if err == nil && (in.publisher.Bytes() >= maxFrameBatchBytes || in.confirmed.Count+in.failed.Count >= maxFrameEntries) {
+			c.sendErrors()
+			err = cmp.Or(c.commit(), c.awaitRoom())
 		}
 	}
-	if failure != nil {
-		c.locked(func() { c.output = append(c.output, failures.Finish(failure)...) })
-		c.writer.wake()
+	c.sendErrors()
+	return count, failed, err
+}
+
+func (c *Connection) stageError(id uint64, cause error) {
+	in := &c.intake
+	if in.errors == nil {
+		in.errors = in.failed.Start(nil, streamwire.KeyPublishError, 1, in.id)
+		c.logRarely("refused a publish", cause)
 	}
-	return count, int64(failures.Count), err
+	in.errors = in.failed.AppendError(in.errors, id, codeOf(cause))
+}
+
+func (c *Connection) sendErrors() {
+	if in := &c.intake; in.errors != nil {
+		c.locked(func() { c.output = append(c.output, in.failed.Finish(in.errors)...) })
+		c.writer.wake()
+		in.errors, in.failed = nil, streamwire.List{}
+	}
 }
 
 // takeEntry appends a message or all of a sub-entry, or else says why not.

@@ -13,7 +13,7 @@ import (
 )
 
 // maxOutputBytes of answers and confirms may await a client before the server stops reading from it.
-const maxOutputBytes = 256 << 10
+const maxOutputBytes = 128 << 10
 
 // read handles frames until the connection ends, and returns why.
 func (c *Connection) read() error {

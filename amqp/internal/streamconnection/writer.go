@@ -79,11 +79,24 @@ func (w *writer) serve() {
 		if err == nil {
 			break
 		}
-		c.Interrupt(err)
 		if isBroken(err) {
+			w.awaitLastWords()
+			c.Interrupt(err)
 			break
 		}
+		c.Interrupt(err)
 		w.wake() // the failed round may have been the last
+	}
+}
+
+// lastWordsTime is how long the reader may go on after a write has failed. The
+// last that a consumer sends is often the offset that it has reached.
+const lastWordsTime = 250 * time.Millisecond
+
+func (w *writer) awaitLastWords() {
+	select {
+	case <-w.connection.alive.Done():
+	case <-time.After(lastWordsTime):
 	}
 }
 
