@@ -43,8 +43,9 @@ func (w *write) resolveSpecial(p *pendingAppend, h *format.Head, now int64) (has
 	}
 	sequences := sequenceUpdate{write: w, log: p.log, head: h}
 	kept, from := p.records[:0], 0
-	for _, special := range p.special {
-		fresh, err := sequences.admit(&special)
+	for index := range p.special {
+		special := &p.special[index]
+		fresh, err := sequences.admit(special)
 		if fresh {
 			fresh, err = w.admitID(p.log, &special.id, now)
 		}
