@@ -32,15 +32,21 @@ type process struct {
 
 func startProcess(b *testing.B, environment ...string) *process {
 	b.Helper()
-	p := &process{b: b, binary: filepath.Join(b.TempDir(), "runnel"), dir: b.TempDir(), environment: environment}
-	build := exec.Command("go", "build", "-o", p.binary, "../../cmd/runnel")
+	p := &process{b: b, binary: buildServer(b), dir: b.TempDir(), environment: environment}
+	p.start()
+	b.Cleanup(func() { p.stop(syscall.SIGKILL) })
+	return p
+}
+
+func buildServer(b *testing.B) (binary string) {
+	b.Helper()
+	binary = filepath.Join(b.TempDir(), "runnel")
+	build := exec.Command("go", "build", "-o", binary, "../../cmd/runnel")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		b.Fatalf("%v: %s", err, output)
 	}
-	p.start()
-	b.Cleanup(func() { p.stop(syscall.SIGKILL) })
-	return p
+	return binary
 }
 
 func must(b *testing.B, err error) {
@@ -52,11 +58,18 @@ func must(b *testing.B, err error) {
 
 // start returns how long it took until a client had logged in.
 func (p *process) start() time.Duration {
+	start := time.Now()
+	p.launch()
+	must(p.b, p.connect().close())
+	return time.Since(start)
+}
+
+// launch returns once the server listens.
+func (p *process) launch() {
 	p.command = exec.Command(p.binary, "serve", "--data-dir", p.dir, "--amqp-addr", "127.0.0.1:0", "--http-addr", "127.0.0.1:0", "--log-format", "json")
 	p.command.Env = append(os.Environ(), p.environment...)
 	logs, err := p.command.StderrPipe()
 	must(p.b, err)
-	start := time.Now()
 	must(p.b, p.command.Start())
 	var line struct{ AMQP, HTTP string }
 	for lines := bufio.NewScanner(logs); line.AMQP == ""; {
@@ -66,8 +79,6 @@ func (p *process) start() time.Duration {
 	}
 	go func() { _, _ = io.Copy(io.Discard, logs) }()
 	p.address, p.httpURL = line.AMQP, "http://guest:guest@"+line.HTTP
-	must(p.b, p.connect().close())
-	return time.Since(start)
 }
 
 func (p *process) stop(signal syscall.Signal) {
