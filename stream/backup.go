@@ -23,6 +23,7 @@ func endText(sum hash.Hash) string { return fmt.Sprintf("sha256 %x\n", sum.Sum(n
 // That includes every commit made before the call. The store goes on working,
 // but space that it frees meanwhile comes back only when Backup returns. It
 // tests every checksum on the way, and fails with ErrDamaged if one is wrong.
+// It holds no byte of a message that was erased before the call.
 func (s *Store) Backup(w io.Writer) (err error) {
 	if damage := s.Health().Damage; damage != nil {
 		return damage
@@ -61,6 +62,11 @@ func (s *Store) checkpoint() (*engine.Checkpoint, error) {
 	defer s.keepOpen.Unlock()
 	if s.released {
 		return nil, ErrClosed
+	}
+	if s.erasedAt() != 0 {
+		if err := s.dropRemoved(s.running); err != nil {
+			return nil, fmt.Errorf("clearing out erased messages first: %w", err)
+		}
 	}
 	if err := errors.Join(s.saveGroups(context.Background()), s.saveBookmarks(context.Background()), s.saveFloors(), s.awaitApplied()); err != nil {
 		return nil, err

@@ -64,3 +64,10 @@ func (h *rankHeap) deleteFunc(unwanted func(ranked) bool) {
 		}
 	}
 }
+
+// Settled reports whether the group has passed an offset, and has nothing more to do there.
+func (g *Group) Settled(offset int64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return offset < g.cursor.position && !g.unsettled.has(offset)
+}

@@ -96,6 +96,7 @@ func newStore(e *engine.Engine, options Options) *Store {
 	s.pipeline.progress.L = &s.pipeline.mu
 	s.running, s.stop = context.WithCancel(context.Background())
 	s.reclaimer.store, s.reclaimer.smallKeysCompacted = s, time.Now()
+	s.scrubber.requests = make(chan chan<- error)
 	s.bookmarks.since = s.Now().UnixMicro()
 	s.ids.index = dedupe.NewIndex(e.Scan, dedupe.DefaultLimits)
 	s.tails.limit = int(e.Options().TailCacheBytes())
@@ -114,6 +115,7 @@ func (s *Store) startJobs() {
 	s.every(tidyInterval, s.sweepBookmarks)
 	s.every(tidyInterval, s.sweepIDs)
 	s.every(tidyInterval, s.reclaimer.reclaim)
+	s.background.Go(s.scrubWhenAskedOrDue)
 }
 
 // every runs work at the interval until the store stops.

@@ -187,6 +187,8 @@ func (h *logHistory) step() {
 		h.compare(model, h.randomCursor(model))
 	case roll < 208:
 		h.eraseSome()
+	case roll < 209:
+		check(h.t, h.Scrub(h.t.Context()))
 	case roll < 213:
 		h.placeSome(model)
 	default:

@@ -20,6 +20,8 @@ type removal struct {
 	count int64
 	// rewrite makes holes in chunks of which a good part is unwanted.
 	rewrite bool
+	// fully makes them wherever anything is, as a scrub must.
+	fully bool
 }
 
 func (r *removal) wantsRecord(m *format.Record) bool {
@@ -77,6 +79,9 @@ func (l *Log) writeEdits(r *removal, edits []chunkEdit, last bool) error {
 		rewritten += len(edit.remainder)
 	}
 	reserved, err := l.store.reserve(rewritten, engine.Moving)
+	if err != nil && r.fully {
+		return err
+	}
 	if err != nil {
 		edits = slices.DeleteFunc(edits, func(edit chunkEdit) bool { return len(edit.remainder) > 0 })
 		l.tidy.calm = 0 // so that a later pass rewrites them
@@ -107,7 +112,7 @@ func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int
 				return nil, offset, true, nil
 			}
 			// Sizes vary, so only the chunk itself tells whether the holes are worth a write.
-			if len(edit.largeBodies) > 0 || worthRewriting(len(edit.remainder), int(chunk.Payload.Length)) {
+			if r.worthRewriting(&edit, int(chunk.Payload.Length)) {
 				edits, rewritten = append(edits, edit), rewritten+len(edit.remainder)
 			}
 		}
@@ -116,7 +121,9 @@ func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int
 }
 
 // worthRewriting allows an eighth of a chunk to be waste.
-func worthRewriting(remaining, stored int) bool { return remaining < stored-stored/8 }
+func (r *removal) worthRewriting(edit *chunkEdit, storedBytes int) bool {
+	return r.fully && edit.messages > 0 || len(edit.largeBodies) > 0 || len(edit.remainder) < storedBytes-storedBytes/8
+}
 
 func (e *chunkEdit) makeHoles(chunk []byte, keep func(*format.Record) bool) (err error) {
 	e.remainder, err = format.FilterChunk(chunk, func(m *format.Record) bool {
@@ -162,7 +169,7 @@ func (l *Log) applyEdits(w *write, f *format.Front, r *removal, edits []chunkEdi
 		if err := edit.makeHoles(tail, r.wantsRecord); err != nil {
 			return err
 		}
-		if worthRewriting(len(edit.remainder), len(tail)) {
+		if r.worthRewriting(&edit, len(tail)) {
 			w.replaceTail(l, tail, edit.remainder)
 			edits = append(edits, edit)
 		}

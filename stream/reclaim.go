@@ -83,8 +83,9 @@ func (r *reclaimer) restIfNoRoom(err error) error {
 }
 
 func (r *reclaimer) reclaimSegments(ctx context.Context, numbers []uint64) error {
+	pieceEnd := func(address uint64) uint64 { return address + uint64(pieceUnits*r.unit) }
 	for _, number := range numbers {
-		if err := r.reclaimSegment(ctx, number); err != nil {
+		if err := r.reclaimSegment(ctx, number, pieceEnd); err != nil {
 			return err
 		}
 	}
@@ -128,7 +129,8 @@ func (r *reclaimer) choose(segments map[uint64]format.Segment, open uint64) (cho
 	return chosen
 }
 
-func (r *reclaimer) reclaimSegment(ctx context.Context, number uint64) error {
+// reclaimSegment works in pieces. pieceEnd says where the one that starts at an address ends.
+func (r *reclaimer) reclaimSegment(ctx context.Context, number uint64, pieceEnd func(address uint64) uint64) error {
 	s := r.store
 	var garbage []format.Extent
 	err := s.scan(format.KindGarbage.InSegment(number), func(key, value []byte) error {
@@ -145,7 +147,7 @@ func (r *reclaimer) reclaimSegment(ctx context.Context, number uint64) error {
 	garbage = slices.DeleteFunc(garbage, func(payload format.Extent) bool { return s.pins.holds(payload.Address) })
 	s.reading.Unlock()
 	for len(garbage) > 0 {
-		end := garbage[0].Address + uint64(pieceUnits*r.unit)
+		end := pieceEnd(garbage[0].Address)
 		count, _ := slices.BinarySearchFunc(garbage, end, func(payload format.Extent, end uint64) int { return cmp.Compare(payload.Address, end) })
 		if err := r.reclaimPayloads(ctx, garbage[:count]); err != nil {
 			return err

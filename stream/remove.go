@@ -36,6 +36,7 @@ func (b *Batch) Remove(log *Log, offsets ...int64) { b.addRemoval(log, offsets, 
 
 // Erase is Remove for messages that must go for good. It passes over those that
 // are gone already, and a successful commit adds the number of the rest to count.
+// Their bytes leave the disk at the next Scrub.
 // Use only one of the two for a log in one batch.
 func (b *Batch) Erase(log *Log, offsets []int64, count *int64) { b.addRemoval(log, offsets, count) }
 
@@ -223,6 +224,9 @@ func (r *pendingRemoval) stage(w *write) error {
 	}
 	f.Holes = f.Holes.Cover(format.Range{First: r.found[0].offset, End: r.found[len(r.found)-1].offset + 1})
 	w.saveFront(l, f)
+	if r.erased != nil {
+		w.noteErasure()
+	}
 	w.onApply(func() {
 		l.mu.Lock()
 		l.front, l.floorAtMessage = f, false

@@ -134,6 +134,7 @@ type Store struct {
 	// Its holder waits for its writes to be applied before it lets go.
 	tidying   jobLock
 	reclaimer reclaimer
+	scrubber  scrubber
 
 	// running ends when the store starts to stop.
 	running    context.Context

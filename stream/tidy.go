@@ -92,21 +92,7 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 		l.cancelExpiry()
 		return false, l.destroy(ctx)
 	}
-	if err := l.followGroups(); err != nil {
-		return true, err
-	}
-	v, err := l.retainedView()
-	if err != nil {
-		return true, err
-	}
-	l.scheduleExpiry(&v)
-	if !l.options.Consumed {
-		// Groups count what they lose from its chunks, so they go before pruning.
-		for _, group := range l.Groups() {
-			again = group.followRetention() || again
-		}
-	}
-	unwanted, err := l.unwanted(v)
+	unwanted, again, err := l.findUnwanted()
 	if err != nil {
 		return true, err
 	}
@@ -127,15 +113,27 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	return again || unwanted.count > 0 && l.tidy.calm < calmTidyPasses, err
 }
 
-// unwanted says what may be dropped: what retention has passed or, in a
-// consumed log, what its group has settled.
-func (l *Log) unwanted(v view) (removal, error) {
-	if l.options.Consumed {
-		for _, group := range l.Groups() {
-			return group.settled()
-		}
+// findUnwanted says what may be dropped: what retention has passed or, in a
+// consumed log, what its group has settled. It also reports whether a group has
+// losses that a later pass must log.
+func (l *Log) findUnwanted() (_ removal, unlogged bool, err error) {
+	if err := l.followGroups(); err != nil {
+		return removal{}, false, err
 	}
-	return removal{floor: v.front.Floor, below: v.front.Floor, count: v.front.Floor}, nil
+	v, err := l.retainedView()
+	if err != nil {
+		return removal{}, false, err
+	}
+	l.scheduleExpiry(&v)
+	for _, group := range l.Groups() {
+		if l.options.Consumed {
+			settled, err := group.settled()
+			return settled, false, err
+		}
+		// A group counts what it loses from the chunks, so it goes before pruning.
+		unlogged = group.followRetention() || unlogged
+	}
+	return removal{floor: v.front.Floor, below: v.front.Floor, count: v.front.Floor}, unlogged, nil
 }
 
 // destroy removes all that a deleted log stored. Its head goes last, so that a

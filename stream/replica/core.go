@@ -42,8 +42,8 @@ type core struct {
 
 	appends *queue[appendWork]
 	applies *queue[*raftpb.Message]
-	// upkeepDue and compactionDue hasten those jobs.
-	upkeepDue, compactionDue signal
+	// upkeepDue, compactionDue and scrubDue hasten those jobs.
+	upkeepDue, compactionDue, scrubDue signal
 	// written counts those of taken that are in the log.
 	written atomic.Int64
 	// leaderName is set even while the cluster is being founded, for those that join.
@@ -75,6 +75,7 @@ type core struct {
 	receiving bool
 	snapshot  journal.Position
 	room      room
+	scrubbed  scrubStatus
 	// taken counts the bytes of entries that have been queued for the log.
 	taken int64
 	// view is the leader's, as last made or heard.
@@ -92,7 +93,7 @@ func openCore(n *Node, id *identity) (*core, error) {
 	c := &core{
 		node: n, id: id.ID, logger: n.logger, engine: e, journal: log,
 		appends: newQueue[appendWork](), applies: newQueue[*raftpb.Message](),
-		upkeepDue: newSignal(), compactionDue: newSignal(),
+		upkeepDue: newSignal(), compactionDue: newSignal(), scrubDue: newSignal(),
 		members: new(membership), known: id.Members, remotes: map[uint64]*remote{},
 	}
 	c.changed.L = &c.mu
@@ -154,7 +155,7 @@ func (c *core) run() error {
 	c.learn(c.members)
 	c.advance()
 	c.mu.Unlock()
-	for _, job := range []func(){c.writeLog, c.applyLog, c.compact, c.tickUntilStopped, c.keepUp, c.leadWhenElected} {
+	for _, job := range []func(){c.writeLog, c.applyLog, c.compact, c.scrubWhenAsked, c.tickUntilStopped, c.keepUp, c.leadWhenElected} {
 		c.running.Go(job)
 	}
 	c.running.Go(func() { c.hastenElection(raft.None) })
@@ -247,7 +248,7 @@ func (c *core) advanceSending(emptyAppends bool) {
 			switch m.GetType() {
 			case raftpb.MsgStorageAppend:
 				if len(m.Entries)+len(m.Responses) > 0 || c.state.Term != before.Term || c.state.Vote != before.Vote {
-					c.appends.add(appendWork{c.state, m.Entries, m.Responses})
+					c.appends.add(appendWork{state: c.state, entries: m.Entries, responses: m.Responses})
 				}
 			case raftpb.MsgStorageApply:
 				c.applies.add(m)

@@ -23,6 +23,8 @@ type identity struct {
 	Step step `json:"step,omitempty"`
 	// Snapshot is the entry that the data of stepInstall ends with.
 	Snapshot journal.Position `json:"snapshot,omitzero"`
+	// Scrubbed is the ScrubCommit for which the node last scrubbed its files.
+	Scrubbed uint64 `json:"scrubbed,omitempty"`
 }
 
 type step string

@@ -29,7 +29,9 @@ const (
 func (n *Node) seekCluster(old *identity, unfit error) error {
 	self := member{ID: newID(), Name: n.options.Name, Address: n.options.Members[n.options.Name]}
 	addresses := maps.Clone(n.options.Members)
+	var scrubbed uint64
 	if old != nil {
+		scrubbed = old.Scrubbed // or the data that is set aside would go at once
 		for _, each := range old.Members.Members {
 			addresses[each.Name] = each.Address
 		}
@@ -49,7 +51,7 @@ func (n *Node) seekCluster(old *identity, unfit error) error {
 		}
 		switch {
 		case admitted != nil && admitted.has(self.ID):
-			return n.becomeMember(&identity{Name: self.Name, ID: self.ID, Members: admitted}, unfit)
+			return n.becomeMember(&identity{Name: self.Name, ID: self.ID, Members: admitted, Scrubbed: scrubbed}, unfit)
 		case admitted != nil && old != nil && !admitted.has(old.ID) && admitted.Replacing[old.Name] != old.ID:
 			n.setMembers(admitted)
 			return nil

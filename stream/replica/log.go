@@ -25,6 +25,8 @@ type appendWork struct {
 	state     journal.State
 	entries   []*raftpb.Entry
 	responses []*raftpb.Message
+	// segmentEnded, if set, asks instead for a new segment, and is closed once there is one.
+	segmentEnded chan struct{}
 }
 
 func dataBytes(entries []*raftpb.Entry) (total int64) {
@@ -41,7 +43,7 @@ func (c *core) writeLog() {
 	var sinceUpkeep int64
 	for works := c.appends.take(c.ctx); works != nil; works = c.appends.take(c.ctx) {
 		for i, work := range works {
-			if err := c.journal.Append(work.state, work.entries); err != nil {
+			if err := c.doAppend(work); err != nil {
 				c.fail(fmt.Errorf("writing the raft log: %w", err))
 				return
 			}
@@ -64,6 +66,17 @@ func (c *core) writeLog() {
 			}
 		}
 	}
+}
+
+func (c *core) doAppend(work appendWork) error {
+	if work.segmentEnded == nil {
+		return c.journal.Append(work.state, work.entries)
+	}
+	err := c.journal.EndSegment()
+	if err == nil {
+		close(work.segmentEnded)
+	}
+	return err
 }
 
 func (c *core) syncLog(responses []*raftpb.Message) error {

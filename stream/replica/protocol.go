@@ -87,7 +87,8 @@ type pulse struct {
 	Low    bool `json:"low,omitempty"`
 	Paused bool `json:"paused,omitempty"`
 	// Copying is set while it receives a snapshot.
-	Copying bool `json:"copying,omitempty"`
+	Copying  bool        `json:"copying,omitempty"`
+	Scrubbed scrubStatus `json:"scrubbed,omitzero"`
 	// View is set by the leader.
 	View *leaderView `json:"view,omitempty"`
 }

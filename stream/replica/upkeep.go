@@ -146,7 +146,7 @@ func (c *core) sendPulses() {
 }
 
 func (c *core) sendPulse(r *remote) {
-	p := pulse{Version: c.known.Version, Low: c.room.low, Paused: c.paused(), Copying: c.receiving}
+	p := pulse{Version: c.known.Version, Low: c.room.low, Paused: c.paused(), Copying: c.receiving, Scrubbed: c.scrubbed}
 	if r.pulse.Version < p.Version {
 		p.Members = c.known
 	}

@@ -41,6 +41,8 @@ type guardedFS struct {
 	frugal atomic.Bool
 	// reusing is held to reuse an old log, or to remove one that Pebble means to reuse.
 	reusing sync.Mutex
+	// replacing counts the scrubs during which no log may be reused.
+	replacing atomic.Int64
 }
 
 func (g *guardedFS) Unwrap() vfs.FS { return g.FS }
@@ -76,7 +78,7 @@ func (g *guardedFS) ReuseForWrite(oldPath, path string, category vfs.DiskWriteCa
 	g.reusing.Lock()
 	defer g.reusing.Unlock()
 	info, err := g.Stat(oldPath)
-	if err == nil && info.Size() <= maxReusedLogBytes(g.room.unit) && !g.frugal.Load() && !g.opening.failed() {
+	if err == nil && info.Size() <= maxReusedLogBytes(g.room.unit) && !g.frugal.Load() && g.replacing.Load() == 0 && !g.opening.failed() {
 		file, err := g.FS.ReuseForWrite(oldPath, path, category)
 		return g.guard(path, category, file, err)
 	}

@@ -35,6 +35,9 @@ func (e *Engine) ShrinkLogs(short bool) error {
 // removeOldLogs removes the logs among files that were listed before a flush,
 // which has made them needless. Pebble keeps their names, and has no way to let go of them.
 func (e *Engine) removeOldLogs(names []string) error {
+	if e.options.NoWAL {
+		return nil // Pebble then has one empty log, which it never leaves, and which a checkpoint opens.
+	}
 	files := e.directory.files
 	e.checkpoints.mu.Lock() // one that began before the flush would still open them
 	defer e.checkpoints.mu.Unlock()

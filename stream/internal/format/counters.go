@@ -3,7 +3,8 @@ package format
 // Counters are the store's own state, saved with every write. The value is
 //
 //	flags (clean), commit, last ID, next address, dead bytes, scheduled,
-//	and from format 2 on, the highest stamp.
+//	and from format 2 on, the highest stamp,
+//	and once something has been erased or scrubbed: erased at, scrub commit.
 type Counters struct {
 	// Commit numbers the writes, from 1.
 	Commit uint64
@@ -17,6 +18,10 @@ type Counters struct {
 	Scheduled int64
 	// HighestStamp is how far the clock has got, which shows a later start whether it has gone back.
 	HighestStamp int64
+	// ErasedAt is the stamp of the oldest erasure that is not scrubbed, or 0.
+	ErasedAt int64
+	// ScrubCommit is the last commit that asked a cluster's nodes to scrub their files, or 0.
+	ScrubCommit uint64
 	// Clean is set by the last write before an orderly stop.
 	Clean bool
 }
@@ -24,6 +29,9 @@ type Counters struct {
 // Append encodes the counters.
 func (c *Counters) Append(out []byte) []byte {
 	out = appendNumbers(out, flagBits(c.Clean), int64(c.Commit), int64(c.LastID), int64(c.NextAddress), c.DeadBytes, c.Scheduled)
+	if c.ErasedAt != 0 || c.ScrubCommit != 0 {
+		return appendNumbers(out, c.HighestStamp, c.ErasedAt, int64(c.ScrubCommit))
+	}
 	if c.HighestStamp == 0 {
 		return out
 	}
@@ -36,9 +44,12 @@ func (c *Counters) Decode(value []byte) error {
 	d.flags(&c.Clean)
 	c.Commit, c.LastID, c.NextAddress = uint64(d.number()), uint64(d.number()), uint64(d.number())
 	d.numbers(&c.DeadBytes, &c.Scheduled)
-	c.HighestStamp = 0
+	c.HighestStamp, c.ErasedAt, c.ScrubCommit = 0, 0, 0
 	if len(d.data) > 0 {
 		c.HighestStamp = d.number()
+	}
+	if len(d.data) > 0 {
+		c.ErasedAt, c.ScrubCommit = d.number(), uint64(d.number())
 	}
 	return d.err()
 }

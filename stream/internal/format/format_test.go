@@ -18,12 +18,13 @@ type value interface {
 	Decode([]byte) error
 }
 
-// samples pairs each kind of value with its bytes. All but the second head are as in format 1.
+// samples pairs each kind of value with its bytes. The first of each kind is as in format 1.
 var samples = []struct {
 	value value
 	bytes string
 }{
 	{&Counters{Clean: true, Commit: 300, LastID: 2, NextAddress: 3, DeadBytes: 4, Scheduled: 5}, "01ac0202030405"},
+	{&Counters{Commit: 1, HighestStamp: 6, ErasedAt: 7, ScrubCommit: 8}, "000100000000060708"},
 	{&HeadRecord{Head: Head{Tally{1, 2, 3, 0}, 4, 5, 6, 0}, Options: LogOptions{Consumed: true, MinFilterBytes: 16}, Deleted: true}, "0c10010203040506"},
 	{&HeadRecord{Head: Head{Tally{1, 2, 3, 8}, 4, 5, 6, 7}}, "00000102030405060708"},
 	{&Front{1, 2, 3, 4, 5, 6, Range{7, 8}}, "0102030405060708"},

@@ -5,6 +5,8 @@ import "sort"
 // Cut deletes the segments that hold no entry after an index. The store must
 // have all up to there on disk.
 func (j *Journal) Cut(index uint64) error {
+	j.cutting.Lock()
+	defer j.cutting.Unlock()
 	for {
 		number, found := j.dropOldest(index)
 		if !found {
@@ -18,6 +20,15 @@ func (j *Journal) Cut(index uint64) error {
 			return err
 		}
 	}
+}
+
+// Segments returns the numbers of the oldest segment on disk, and of the one being written.
+func (j *Journal) Segments() (first, last uint64) {
+	j.cutting.Lock()
+	defer j.cutting.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.segments[0].number, j.segments[len(j.segments)-1].number
 }
 
 // dropOldest takes the oldest segment out of the index, if it can go.

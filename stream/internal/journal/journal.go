@@ -6,7 +6,7 @@
 // answers raft's questions from that without touching the disk.
 //
 // One goroutine writes, with Append, Sync and Restart, and one other may call
-// Cut and SyncMark meanwhile. All else is safe for concurrent use.
+// SyncMark meanwhile. All else is safe for concurrent use.
 package journal
 
 import (
@@ -48,6 +48,8 @@ type Journal struct {
 	segmentBytes int64
 	writer       writer
 	mark         mark
+	// cutting keeps the removals of segments in order.
+	cutting sync.Mutex
 
 	mu    sync.Mutex
 	state State

@@ -73,6 +73,7 @@ func (t *target) finish(counters format.Counters) error {
 		t.batch.Set(format.KindSegment.Key(number), segment.Append(nil))
 	}
 	counters.Commit, counters.NextAddress = 1, t.nextAddress
+	counters.ErasedAt, counters.ScrubCommit = 0, 0 // The copy has only what is live.
 	t.batch.Set(format.KindCounters.Key(), counters.Append(nil))
 	if err := errors.Join(t.engine.Apply(t.batch), t.engine.Flush()); err != nil {
 		return err
