@@ -51,6 +51,8 @@ func newApp() *cli.App {
 			findCommand(),
 			groupCommand(),
 			cursorCommand(),
+			eraseCommand(),
+			scrubCommand(),
 			exportCommand(),
 			importCommand(),
 			userCommand(),

@@ -78,6 +78,8 @@ type Broker struct {
 
 	// lastChange is the ticket of the latest change of topology or access.
 	lastChange atomic.Uint64
+	// lastErasure is the ticket of the latest erasure. It changes under bulk.
+	lastErasure atomic.Uint64
 	// replyBytes is the size of the direct replies that wait in memory.
 	replyBytes atomic.Int64
 
@@ -86,6 +88,7 @@ type Broker struct {
 	settling sync.RWMutex
 	// bulk is held while a move or a large transaction is in memory. The store
 	// takes one write at a time anyway, so more of them would only use memory.
+	// An erasure holds it to know that no message is on its way.
 	bulk sync.Mutex
 
 	// spawning keeps background work from starting once stop has been called.

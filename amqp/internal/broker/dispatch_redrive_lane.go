@@ -81,13 +81,14 @@ func (g *group) configureRedriveLane() error {
 	return g.redriven.Configure(options)
 }
 
-// redriveLogs returns the logs in which redriven letters wait for a stream's groups.
-func (q *Queue) redriveLogs() (logs []*stream.Log) {
+// redriveLogs returns the logs in which redriven letters wait for a stream's groups, by their names.
+func (q *Queue) redriveLogs() map[string]*stream.Log {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, g := range q.groups {
+	logs := map[string]*stream.Log{}
+	for name, g := range q.groups {
 		if g.redriven != nil {
-			logs = append(logs, g.redriven.Log())
+			logs[name] = g.redriven.Log()
 		}
 	}
 	return logs

@@ -72,8 +72,7 @@ func (b *Broker) releaseDelayed() {
 		}
 	})()
 	for !b.stopped() {
-		due, next, err := b.store.Due(maxReleaseBytes)
-		err = errors.Join(err, b.release(due))
+		next, err := b.releaseDue()
 		if err != nil && !errors.Is(err, stream.ErrNoRoom) {
 			b.logger.Error("could not route delayed messages", "error", err)
 		}
@@ -94,13 +93,19 @@ func (b *Broker) releaseDelayed() {
 	}
 }
 
+// releaseDue releases some of what is due, and returns when the next message is.
+func (b *Broker) releaseDue() (next time.Time, err error) {
+	b.bulk.Lock()
+	defer b.bulk.Unlock()
+	due, next, err := b.store.Due(maxReleaseBytes)
+	return next, errors.Join(err, b.release(due))
+}
+
 // release routes messages in one batch with their removal from the schedule.
 func (b *Broker) release(due []stream.Scheduled) (err error) {
 	if len(due) == 0 {
 		return nil
 	}
-	b.bulk.Lock()
-	defer b.bulk.Unlock()
 	p := (&VHost{broker: b}).newMover()
 	for _, entry := range due {
 		err = b.releaseEntry(p, entry)

@@ -59,6 +59,8 @@ var rules = map[string]rule{
 	"PUT /api/feature-flags/{flag}/enable": {tag: administrator},
 	"POST /api/rebalance/queues":           {tag: administrator},
 	"GET /api/backup":                      {tag: administrator},
+	"POST /api/scrub":                      {tag: administrator},
+	"POST /api/erase/{vhost}":              {tag: management, rights: "configure read", body: `{"stream": "log", "offsets": [0]}`},
 
 	"GET /api/health/checks/port-listener/{port}":                                               {tag: management, status: 503},
 	"GET /api/health/checks/protocol-listener/{protocols}":                                      {tag: management},

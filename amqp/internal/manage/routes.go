@@ -53,6 +53,8 @@ func termRoutes() []endpoint {
 		{"PUT /api/feature-flags/{flag}/enable", administrators, (*request).enableFeatureFlag},
 		{"POST /api/rebalance/queues", administrators, (*request).rebalanceQueues},
 		{"GET /api/backup", administrators, (*request).getBackup},
+		{"POST /api/erase/{vhost}", managers, (*request).erase},
+		{"POST /api/scrub", administrators, (*request).scrub},
 
 		{"GET /api/health/checks/{check}", managers, (*request).checkHealth},
 		{"GET /api/health/checks/port-listener/{port}", managers, (*request).checkPortListener},
