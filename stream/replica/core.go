@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,9 +21,9 @@ import (
 const (
 	// maxAppendsInFlight, of a piece each at most, bound what a follower holds in
 	// memory while its disk is busy.
-	maxAppendsInFlight = 32
-	// maxApplyingBytes of entries are handed to the applier at a time.
-	maxApplyingBytes = 4 << 20
+	maxAppendsInFlight = 16
+	// maxApplyingBytes of entries are handed to the applier at a time, so that its batch can keep one buffer.
+	maxApplyingBytes = apply.PieceBytes
 )
 
 // core is a member at work. Raft has no goroutine of its own: whoever has news
@@ -244,19 +245,21 @@ func (c *core) advanceSending(emptyAppends bool) {
 		if ready.SoftState != nil || c.state.Term != before.Term {
 			c.leaderChanged()
 		}
-		for _, m := range ready.Messages {
-			switch m.GetType() {
-			case raftpb.MsgStorageAppend:
-				if len(m.Entries)+len(m.Responses) > 0 || c.state.Term != before.Term || c.state.Vote != before.Vote {
-					c.appends.add(appendWork{state: c.state, entries: m.Entries, responses: m.Responses})
-				}
-			case raftpb.MsgStorageApply:
+		// Go runs first the goroutine that it woke last. Raft lists what goes to peers,
+		// then to the log, then to the engine, which is the order of their urgency.
+		local := slices.IndexFunc(ready.Messages, func(m *raftpb.Message) bool { return raft.IsLocalMsgTarget(m.GetTo()) })
+		if local < 0 {
+			local = len(ready.Messages)
+		}
+		for _, m := range slices.Backward(ready.Messages[local:]) {
+			if m.GetType() == raftpb.MsgStorageApply {
 				c.applies.add(m)
-			case raftpb.MsgApp:
-				if emptyAppends || len(m.Entries) > 0 {
-					c.send(m)
-				}
-			default:
+			} else if len(m.Entries)+len(m.Responses) > 0 || c.state.Term != before.Term || c.state.Vote != before.Vote {
+				c.appends.add(appendWork{state: c.state, entries: m.Entries, responses: m.Responses})
+			}
+		}
+		for _, m := range ready.Messages[:local] {
+			if emptyAppends || m.GetType() != raftpb.MsgApp || len(m.Entries) > 0 {
 				c.send(m)
 			}
 		}

@@ -16,6 +16,9 @@ import (
 const (
 	// maxSyncBytes are written before an fsync, so that a backlog is acknowledged as it goes.
 	maxSyncBytes = 8 << 20
+	// followerApplyPause lets small entries gather on a follower. Nobody waits for
+	// them there, and waking for each would compete with the next one's fsync.
+	followerApplyPause = 2 * time.Millisecond
 	// compactionPause follows a compaction that failed.
 	compactionPause = 5 * time.Second
 )
@@ -106,7 +109,9 @@ func (c *core) applyLog() {
 		if c.applier.Compactions() != compactions {
 			c.compactionDue.raise()
 		}
-		c.finishApplying(messages, changes)
+		if idle := c.finishApplying(messages, changes); idle {
+			sleep(c.ctx, followerApplyPause)
+		}
 	}
 }
 
@@ -164,8 +169,8 @@ func appendChange(changes []change, entry *raftpb.Entry) ([]change, error) {
 	return append(changes, change{encoded.GetType(), encoded.GetNodeId(), result}), err
 }
 
-// finishApplying tells raft what has been applied.
-func (c *core) finishApplying(messages []*raftpb.Message, changes []change) {
+// finishApplying tells raft what has been applied, and reports whether the rest can wait.
+func (c *core) finishApplying(messages []*raftpb.Message, changes []change) (idle bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, each := range changes {
@@ -185,6 +190,12 @@ func (c *core) finishApplying(messages []*raftpb.Message, changes []change) {
 	if len(changes) > 0 || c.throttled > 0 || c.leads() && c.term.Load() == nil {
 		c.changed.Broadcast()
 	}
+	return !c.leads() && c.unappliedBytes() < largeEntryBytes
+}
+
+// unappliedBytes counts only what is committed, since the rest cannot be applied before more arrives.
+func (c *core) unappliedBytes() int64 {
+	return c.journal.BytesAfter(c.applied.Index) - c.journal.BytesAfter(c.state.Commit)
 }
 
 // compact repeats the leader's compactions, without which no disk would come back here.

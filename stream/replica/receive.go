@@ -140,7 +140,4 @@ func (c *core) step(ctx context.Context, r *remote, m *raftpb.Message) error {
 	return nil
 }
 
-// applierLags counts only what is committed, since the rest cannot be applied before more arrives.
-func (c *core) applierLags() bool {
-	return c.journal.BytesAfter(c.applied.Index)-c.journal.BytesAfter(c.state.Commit) > maxUnappliedBytes
-}
+func (c *core) applierLags() bool { return c.unappliedBytes() > maxUnappliedBytes }

@@ -26,6 +26,8 @@ type room struct {
 	// is low goes on following, since what frees its disk comes through the log.
 	low              bool
 	unit, store, log int64
+	// refusing is set if the engine has no room for new messages.
+	refusing bool
 	// flushed is the last entry that is in the store's tables, and unflushed the log after that.
 	flushed   uint64
 	unflushed int64
@@ -38,7 +40,7 @@ func (r room) unknown() bool { return r.free == 0 && r.limit == 0 && !r.low }
 func (r room) reserve() int64 { return min(r.limit, reserveUnits*r.unit) }
 
 // tight is when a leader hands over, if another has room.
-func (r room) tight() bool { return r.free < r.reserve() }
+func (r room) tight() bool { return r.refusing || r.free < r.reserve() }
 
 // pauses reports whether a follower that has taken so many bytes takes no more.
 // While publishers are blocked it goes further, since it may be needed for acks

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/stream/internal/apply"
+	"github.com/runnel/runnel/stream/internal/engine"
 	"github.com/runnel/runnel/stream/internal/peer"
 )
 
@@ -53,6 +54,9 @@ func (c *core) measureRoom() room {
 	flushed, _ := apply.FlushedPosition(c.engine) // damage stops the core
 	r.flushed, r.unflushed = flushed.Index, c.journal.BytesAfter(flushed.Index)
 	r.low = c.engine.MeasureDisk()
+	if r.low {
+		r.refusing = c.engine.Reserve(0, engine.Adding) != nil
+	}
 	metrics := c.engine.Metrics()
 	r.free, r.limit, r.store, r.log = metrics.DiskFreeBytes, metrics.DiskFreeLimit, c.engine.DiskBytes(), c.journal.BytesAfter(0)
 	return r
