@@ -131,6 +131,12 @@ func (n *Node) Announce(protocol string, address net.Addr, certificate func() *x
 	}
 }
 
+// Leading reports whether this node is the leader, and returns a channel that is closed when that may have changed.
+func (n *Node) Leading() (leading bool, changed <-chan struct{}) {
+	leader, changed := n.replica.Leader()
+	return leader == n.name, changed
+}
+
 // Handler returns the HTTP API, the metrics and the page.
 func (n *Node) Handler() http.Handler { return http.HandlerFunc(n.serveHTTP) }
 

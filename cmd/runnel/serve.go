@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/runnel/runnel/amqp/cluster"
 )
 
 func serveCommand() *cli.Command {
@@ -60,7 +62,8 @@ func serve(c *cli.Context) (err error) {
 	defer steering.Wait()
 	running, stop := context.WithCancel(c.Context)
 	defer stop()
-	steering.Go(func() { steerCollector(running, serverOptions.MemoryLimit+storeOptions.CacheBytes) })
+	plan := &memoryPlan{clientBytes: serverOptions.MemoryLimit, cacheBytes: storeOptions.CacheBytes}
+	steering.Go(func() { steerCollector(running, plan) })
 
 	// Ports come first: a busy one then leaves the directory untouched, and
 	// clients that arrive during recovery wait instead of being refused.
@@ -81,6 +84,9 @@ func serve(c *cli.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
+	if node, ok := server.(*cluster.Node); ok {
+		plan.node.Store(node)
+	}
 
 	endpoints.announce(server, certificates)
 	web := newWebServer(server.Handler(), logger)

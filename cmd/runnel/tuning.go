@@ -7,12 +7,18 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"github.com/runnel/runnel/amqp/cluster"
 )
 
 const (
 	// runtimeAllowanceBytes covers what neither budget counts: stacks, topology and garbage.
 	runtimeAllowanceBytes = 128 << 20
+	// followerAllowanceBytes is all that a cluster's follower needs beside the
+	// cache: its memtables, and the entries on their way to them.
+	followerAllowanceBytes = 80 << 20
 	// lastingSeconds is how long memory must stay in use to raise the collector's limit.
 	lastingSeconds = 10
 	// leastThreads is how many threads run Go code on a machine with few cores.
@@ -30,17 +36,41 @@ func addThreads() {
 
 func threadsFor(cores int) int { return max(cores, min(2*cores, leastThreads)) }
 
+// memoryPlan is how much memory the server means to use.
+type memoryPlan struct {
+	clientBytes, cacheBytes int64
+	// node is set once the server is running as a cluster's.
+	node atomic.Pointer[cluster.Node]
+}
+
+// bytes also returns a channel that is closed when the answer may change.
+func (p *memoryPlan) bytes() (int64, <-chan struct{}) {
+	serving := p.clientBytes + p.cacheBytes + runtimeAllowanceBytes
+	node := p.node.Load()
+	if node == nil {
+		return serving, nil
+	}
+	leading, changed := node.Leading()
+	if leading {
+		return serving, changed
+	}
+	return p.cacheBytes + followerAllowanceBytes, changed
+}
+
 // steerCollector tells the garbage collector how much memory the server means
 // to use, until the context ends. The limit is soft, and an operator's GOMEMLIMIT wins.
-func steerCollector(ctx context.Context, budgetBytes int64) {
+func steerCollector(ctx context.Context, plan *memoryPlan) {
 	if os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	limit := collectorLimit{least: budgetBytes + runtimeAllowanceBytes}
+	var limit collectorLimit
 	for ctx.Err() == nil {
+		least, changed := plan.bytes()
+		limit.least = least
 		debug.SetMemoryLimit(limit.next(liveBytes()))
 		select {
 		case <-ctx.Done():
+		case <-changed:
 		case <-time.After(time.Second):
 		}
 	}
