@@ -62,6 +62,11 @@ func (e *Engine) checkFiles() (exists bool, err error) {
 		return false, fmt.Errorf("%w: the database is missing from %s", format.ErrDamaged, PebbleFolder)
 	case d.marker.commit == 0:
 		// Creation was cut short, or this is a backup: there is nothing to hold it to.
+		// Pebble starts a new manifest only at its first flush, so a mark may come
+		// before that, and must name this one.
+		if description.Exists {
+			d.marker.latest = syncedManifest{name: d.fs.PathBase(description.ManifestFilename)}
+		}
 		return description.Exists && description.FormatMajorVersion != pebble.FormatDefault, nil
 	}
 	return true, d.checkManifest(description.ManifestFilename)
