@@ -24,6 +24,7 @@ func (w *write) append(p *pendingAppend, now int64) error {
 	if err != nil || p.count == 0 {
 		return err
 	}
+	change.keys = p.keys()
 	b := format.Burst{First: change.head.Next, Arrival: max(now, change.head.Newest), Count: p.count, Length: int64(len(p.records))}
 	// Only summaries lead to large bodies, so a tail holds none.
 	if hasLargeBody || change.head.TailBytes+b.Length >= int64(w.store.options.ChunkBytes/2) {

@@ -178,7 +178,7 @@ func (b *Batch) DeleteLog(log *Log) {
 		w.then(func() { log.deleting = true })
 		w.onApply(func() {
 			log.deleted.Store(true)
-			log.watchers.Wake()
+			log.watchers.WakeAll()
 			log.markUntidy()
 		})
 		return nil

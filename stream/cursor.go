@@ -6,6 +6,7 @@ import (
 
 	"github.com/runnel/runnel/filter"
 	"github.com/runnel/runnel/stream/internal/format"
+	"github.com/runnel/runnel/stream/internal/watch"
 )
 
 // A Read stops after this much work, counted in bytes examined, so that a scan
@@ -71,6 +72,8 @@ type Cursor struct {
 	behind int64
 	// admittedRun is the last run that the probe could not rule out.
 	admittedRun format.Run
+	// watcher, if set, knows stretches of the log that hold nothing selected.
+	watcher *watch.Watcher
 
 	walker  walker
 	message Message
@@ -104,6 +107,7 @@ func (c *Cursor) Position() int64 { return c.position }
 // returning false. Visit must not block or call the store, but for OpenBody.
 func (c *Cursor) Read(visit func(*Message) bool) (Progress, error) {
 	c.resolveTimeBound()
+	c.skipUnselected()
 	v, err := c.log.retainedView()
 	if err != nil {
 		return CaughtUp, err

@@ -35,6 +35,9 @@ type Group struct {
 	options  GroupOptions
 	cursor   *Cursor
 	ordering *ordering
+	// wake and watcher are set between Watch and its stop.
+	wake    *func()
+	watcher *Watcher
 
 	unsettled      offsetSet
 	unsettledCount int64
@@ -119,6 +122,7 @@ func (g *Group) Configure(options GroupOptions) error {
 	defer g.mu.Unlock()
 	g.options, g.unselectedBelow = options, 0
 	g.cursor.selectBy(options.Selection)
+	g.setWake(g.wake)
 	g.markUnsaved()
 	return g.reorder()
 }

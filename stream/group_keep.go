@@ -33,6 +33,7 @@ func (l *Log) followGroups() error {
 func (g *Group) lowestUnsettled() (int64, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.skipUnselected()
 	lowest := g.unsettled.lowest(g.cursor.position)
 	if !g.saving.queued {
 		return lowest, nil

@@ -183,9 +183,14 @@ func (g *Group) retainedView() (view, error) {
 	if g.deleted {
 		return view{}, ErrDeleted
 	}
+	g.skipUnselected()
 	v, err := g.log.retainedView()
 	if err != nil {
 		return v, err
+	}
+	if g.cursor.position < v.front.Floor {
+		// What arrived since the first skip may have been trimmed already, and is no loss unless it matched.
+		g.skipUnselected()
 	}
 	if g.cursor.position < v.front.Floor {
 		trimmed, err := g.log.count(v, format.Range{First: g.cursor.position, End: v.front.Floor})
@@ -239,6 +244,7 @@ func (g *Group) catchUpWithRetention() (view, error) {
 	g.dropTrimmedHeld(v.front.Floor)
 	if g.trimmed != before {
 		g.log.watchers.Wake() // what was dropped may have been holding others back
+		g.wakeOwner()
 	}
 	return v, nil
 }

@@ -36,6 +36,7 @@ func (g *Group) dropRemoved(removed []removedMessage) (count int64) {
 	for offset := range sizes {
 		g.settle(offset, 1)
 	}
+	g.wakeOwner()
 	return count
 }
 

@@ -31,7 +31,7 @@ type Log struct {
 	id       uint64
 	options  LogOptions
 	deleted  atomic.Bool
-	watchers watch.List
+	watchers watch.Index
 	// dedupeWindow is a time.Duration, or zero for none.
 	dedupeWindow atomic.Int64
 
@@ -140,21 +140,22 @@ func (l *Log) latest() logChange {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.inFlight != nil {
-		return *l.inFlight
+		return logChange{log: l, head: l.inFlight.head, tail: l.inFlight.tail}
 	}
 	return logChange{log: l, head: l.applied, tail: l.tail}
 }
 
-// makeVisible lets readers see the log up to the tally.
-func (l *Log) makeVisible(upTo format.Tally) {
+// makeVisible lets readers see the log up to the tally. Keys are those of all the new messages, or nil.
+func (l *Log) makeVisible(upTo format.Tally, keys *watch.Keys) {
 	l.mu.Lock()
-	advanced := upTo.Next > l.visible.Next
+	first := l.visible.Next
+	advanced := upTo.Next > first
 	if advanced {
 		l.visible = upTo
 	}
 	l.mu.Unlock()
 	if advanced {
-		l.watchers.Wake()
+		l.watchers.Announce(first, upTo.Next, keys)
 		l.markUntidy()
 	}
 }
@@ -171,6 +172,8 @@ type logChange struct {
 	head format.Head
 	// tail is the last bursts of the tail. The engine has any that come before.
 	tail []byte
+	// keys, unless nil, cover every message that the change adds.
+	keys *watch.Keys
 }
 
 func (c *logChange) hasWholeTail() bool { return int64(len(c.tail)) == c.head.TailBytes }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/runnel/runnel/stream/internal/format"
+	"github.com/runnel/runnel/stream/internal/watch"
 )
 
 const (
@@ -54,6 +55,7 @@ type pendingVisibility struct {
 	commit uint64
 	log    *Log
 	tally  format.Tally
+	keys   *watch.Keys
 }
 
 // waiter has one of its two functions. Only done is told of a failure.
@@ -192,9 +194,9 @@ func (l listener) Applied(number uint64) {
 			change := &e.changes[index]
 			change.install()
 			if change.log.options.Async && !s.replicated() {
-				change.log.makeVisible(change.head.Tally)
+				change.log.makeVisible(change.head.Tally, change.keys)
 			} else {
-				p.invisible = append(p.invisible, pendingVisibility{e.commit, change.log, change.head.Tally})
+				p.invisible = append(p.invisible, pendingVisibility{e.commit, change.log, change.head.Tally, change.keys})
 			}
 		}
 		s.activity.scheduled.Store(e.scheduled)
@@ -219,7 +221,8 @@ func (l listener) Durable(number uint64) {
 	}
 	count := 0
 	for ; count < len(p.invisible) && p.invisible[count].commit <= number; count++ {
-		p.invisible[count].log.makeVisible(p.invisible[count].tally)
+		pending := &p.invisible[count]
+		pending.log.makeVisible(pending.tally, pending.keys)
 	}
 	p.invisible = slices.Delete(p.invisible, 0, count)
 	p.synced.Store(number)

@@ -68,6 +68,7 @@ type placer struct {
 func (w *write) appendPlaced(p *pendingAppend, now int64) error {
 	pl := &placer{write: w, change: p.log.latest(), now: now}
 	pl.sequences = sequenceUpdate{write: w, log: p.log, head: &pl.change.head}
+	pl.change.keys = p.keys()
 	specials := p.special
 	for rest := p.records; len(rest) > 0; {
 		var special specialRecord

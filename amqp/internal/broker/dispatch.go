@@ -92,14 +92,22 @@ func (d *dispatcher) init(q *Queue, r rules, groups ...*stream.Group) {
 func (d *dispatcher) watch() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.watchLocked()
+}
+
+func (d *dispatcher) watchLocked() {
 	for _, l := range d.lanes {
-		d.watches = append(d.watches, l.Log().Watch(d.wake))
+		d.watches = append(d.watches, l.Watch(d.wake))
 	}
 }
 
 func (d *dispatcher) unwatch() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.unwatchLocked()
+}
+
+func (d *dispatcher) unwatchLocked() {
 	for _, stop := range d.watches {
 		stop()
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +31,7 @@ type cursorConsumer struct {
 	// until is the time that bounds it, if any, and alarm wakes it then.
 	until    time.Time
 	alarm    *time.Timer
-	unwatch  func()
+	watcher  *stream.Watcher
 	delivery Delivery
 }
 
@@ -52,7 +51,8 @@ func (q *Queue) consumeByCursor(options *ConsumerOptions, reading argument.Readi
 	if err := q.addConsumer(options, func() error { return nil }); err != nil {
 		return nil, err
 	}
-	c.unwatch = sync.OnceFunc(q.logs[0].Watch(c.logChanged))
+	c.watcher = q.logs[0].WatchSelected(reading.Filter, c.logChanged)
+	c.cursor.Follow(c.watcher)
 	return c, nil
 }
 
@@ -145,7 +145,7 @@ func (c *cursorConsumer) Settle(_ Receipt, count int64, outcome Outcome) {
 }
 
 func (c *cursorConsumer) Cancel() {
-	c.unwatch()
+	c.watcher.Stop()
 	if c.alarm != nil {
 		c.alarm.Stop()
 	}

@@ -79,7 +79,7 @@ func (q *Queue) joinGroup(options *ConsumerOptions, reading argument.Reading) (C
 				return err
 			}
 		}
-		m.dispatcher, m.leave = &g.dispatcher, func() { g.leave(options) }
+		m.dispatcher, m.leave = &g.dispatcher, func() { q.removeConsumer(options) }
 		return g.join(m, reading, isNew)
 	})
 	if err != nil {
@@ -137,21 +137,8 @@ func (g *group) join(m *member, reading argument.Reading, isNew bool) error {
 			return err
 		}
 	}
-	if members, _ := g.counts(); members == 0 {
-		g.unwatch() // the last to leave may not have got that far
-		g.watch()
-	}
 	g.admit(m)
 	return nil
-}
-
-func (g *group) leave(options *ConsumerOptions) {
-	g.queue.mu.Lock()
-	if members, _ := g.counts(); members == 0 {
-		g.unwatch()
-	}
-	g.queue.mu.Unlock()
-	g.queue.removeConsumer(options)
 }
 
 // orderKey hashes a header. Two values that collide are only ordered more than they need be.

@@ -299,6 +299,9 @@ func (m *member) Cancel() {
 	defer d.mu.Unlock()
 	m.cancelled = true
 	d.remove(m)
+	if len(d.members) == 0 && d.queue.IsStream() {
+		d.unwatchLocked() // a group that is watched applies its filter, and the next member may bring another
+	}
 	m.recall()
 	m.sending, m.outbox = nil, nil
 	if m.holdings.count > 0 && d.queue.IsStream() {

@@ -21,7 +21,7 @@ type SubscriptionOptions struct {
 type Subscription struct {
 	queue   *Queue
 	options *SubscriptionOptions
-	unwatch func()
+	watcher *stream.Watcher
 	// group is set for a single active consumer, with the function that tells it its turn. Queue.mu guards both.
 	group *activeGroup
 	tell  func(active bool)
@@ -37,13 +37,13 @@ func (s *Session) Subscribe(options *SubscriptionOptions) (*Subscription, error)
 	if err := q.addConsumer(&options.ConsumerOptions, func() error { return nil }); err != nil {
 		return nil, err
 	}
-	return &Subscription{queue: q, options: options, unwatch: q.watch(options.Wake, options.Gone)}, nil
+	return &Subscription{queue: q, options: options, watcher: q.watch(options.Filter, options.Wake, options.Gone)}, nil
 }
 
-// watch calls grown when more of a stream can be read, and gone once it is deleted, even if it already is.
-func (q *Queue) watch(grown, gone func()) (stop func()) {
+// watch calls grown when a stream has more that the filter may select, and gone once it is deleted, even if it already is.
+func (q *Queue) watch(wanted filter.Filter, grown, gone func()) *stream.Watcher {
 	log := q.logs[0]
-	stop = log.Watch(func() {
+	watcher := log.WatchSelected(wanted, func() {
 		if log.Deleted() {
 			gone()
 		} else {
@@ -53,7 +53,7 @@ func (q *Queue) watch(grown, gone func()) (stop func()) {
 	if log.Deleted() {
 		gone()
 	}
-	return stop
+	return watcher
 }
 
 // Gone reports whether the stream has been deleted.
@@ -61,7 +61,7 @@ func (s *Subscription) Gone() bool { return s.queue.logs[0].Deleted() }
 
 // Cancel ends the subscription. A feed that is being read meanwhile comes to no harm.
 func (s *Subscription) Cancel() {
-	s.unwatch()
+	s.watcher.Stop()
 	s.leave()
 	s.queue.removeConsumer(&s.options.ConsumerOptions)
 }
@@ -75,6 +75,9 @@ func (q *Queue) Span() (oldest, newest int64, err error) {
 	newest, err = q.logs[0].Newest()
 	return held.First, newest, q.explain(err)
 }
+
+// Reached is where a feed at the position has in effect got to, since it is not woken for messages that it would pass over.
+func (s *Subscription) Reached(position int64) int64 { return s.watcher.Next(position) }
 
 // Queue is the stream.
 func (s *Subscription) Queue() *Queue { return s.queue }
@@ -98,6 +101,7 @@ type Feed struct {
 	queue     *Queue
 	selection stream.Selection
 	cursor    *stream.Cursor
+	watcher   *stream.Watcher
 	// dense is set while the cursor shows every message, and the feed applies the filter.
 	dense bool
 	// lastMatch is the offset of the latest match, and gapBytes the size of what has followed it.
@@ -111,7 +115,7 @@ func (s *Subscription) Open(position argument.Position) (*Feed, error) {
 	if err != nil {
 		return nil, q.explain(err)
 	}
-	f := &Feed{queue: q, selection: q.selection(s.options.Filter), lastMatch: -maxDenseMisses}
+	f := &Feed{queue: q, watcher: s.watcher, selection: q.selection(s.options.Filter), lastMatch: -maxDenseMisses}
 	return f, f.MoveTo(from)
 }
 
@@ -125,6 +129,9 @@ func (f *Feed) MoveTo(offset int64) (err error) {
 		options.Selection = f.selection
 	}
 	f.cursor, err = f.queue.logs[0].NewCursor(options)
+	if err == nil && !f.dense {
+		f.cursor.Follow(f.watcher)
+	}
 	return f.queue.explain(err)
 }
 

@@ -38,7 +38,7 @@ func (s *Session) NewProducer(streamName, name string, gone func()) (*Producer, 
 	if err := p.Check(); err != nil {
 		return nil, err
 	}
-	p.unwatch = q.watch(func() {}, gone)
+	p.unwatch = q.watch(nil, func() {}, gone).Stop
 	return p, nil
 }
 

@@ -15,7 +15,7 @@ func (c *Connection) Describe() broker.ConnectionInfo {
 		ClientProperties: toTable(c.terms.clientProperties), FrameMax: c.terms.frameMax, Heartbeat: int(c.terms.heartbeat.Seconds()),
 		BytesReceived: c.socket.Received(), BytesSent: c.socket.Sent(), Stream: &broker.StreamInfo{},
 	}
-	var queues []*broker.Queue
+	var subscriptions []*broker.Subscription
 	c.locked(func() {
 		for _, id := range slices.Sorted(maps.Keys(c.publishers)) {
 			p := c.publishers[id]
@@ -26,16 +26,19 @@ func (c *Connection) Describe() broker.ConnectionInfo {
 		}
 		for _, id := range slices.Sorted(maps.Keys(c.subscriptions)) {
 			s := c.subscriptions[id]
-			queues = append(queues, s.Queue())
+			subscriptions = append(subscriptions, s.Subscription)
 			info.Stream.Subscriptions = append(info.Stream.Subscriptions, broker.SubscriptionInfo{
 				ID: int(id), Stream: s.request.Stream, Properties: s.request.Properties, SingleActive: s.singleActive(), Active: s.feed != nil,
 				Credit: s.credit.Load(), Consumed: s.consumed.Load(), Offset: s.position.Load() - 1,
 			})
 		}
 	})
-	for index, q := range queues {
+	for index, each := range subscriptions {
 		s := &info.Stream.Subscriptions[index]
-		if oldest, newest, err := q.Span(); err == nil && s.Active && newest >= 0 {
+		if s.Active {
+			s.Offset = each.Reached(s.Offset+1) - 1
+		}
+		if oldest, newest, err := each.Queue().Span(); err == nil && s.Active && newest >= 0 {
 			s.Lag = max(0, newest-max(s.Offset, oldest-1))
 		}
 		s.Offset = max(0, s.Offset)

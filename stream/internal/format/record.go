@@ -91,3 +91,12 @@ func OpenRecord(record []byte) (encoded []byte, size int64) {
 	d.data = encoded
 	return encoded, d.number()
 }
+
+// CutTerms appends the terms of the first of some records that AppendRecord made, and returns the others.
+func CutTerms(terms []filter.Term, records []byte) (_ []filter.Term, rest []byte) {
+	length, rest := cutNumber(records)
+	_, fields := cutNumber(rest)
+	shape, fields := cutNumber(fields)
+	r := Record{terms: fields[:shape>>1*termBytes]}
+	return r.AppendTerms(terms), rest[length:]
+}

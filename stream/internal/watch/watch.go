@@ -29,6 +29,10 @@ func (l *List) Add(wake func()) (stop func()) {
 func (l *List) Wake() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.wakeLocked()
+}
+
+func (l *List) wakeLocked() {
 	for wake := range l.wakes {
 		(*wake)()
 	}
