@@ -37,6 +37,7 @@ type clientProgram struct {
 	command     []string
 	restarts    bool // takes --restart, and then prints restartLine
 	needsStream bool // cannot declare a stream, so takes the name of one
+	streams     bool // speaks the stream protocol too, at STREAM_URL
 }
 
 var clientPrograms = []clientProgram{
@@ -72,6 +73,18 @@ var clientPrograms = []clientProgram{
 		command: []string{"node", "amqplib_close.js"},
 	},
 	{
+		name:    "stream-js",
+		probe:   []string{"node", "-e", "require('amqplib'); require('rabbitmq-stream-js-client')"},
+		command: []string{"node", "stream_orders.js"},
+		streams: true,
+	},
+	{
+		name:    "stream-go",
+		probe:   []string{"go", "-C", "go_stream", "list", "-deps"},
+		command: []string{"go", "-C", "go_stream", "run", "."},
+		streams: true,
+	},
+	{
 		name:    "bunny",
 		probe:   []string{"ruby", "-e", "require 'bunny'"},
 		command: []string{"ruby", "bunny_orders.rb"},
@@ -90,7 +103,7 @@ var clientPrograms = []clientProgram{
 }
 
 // TestClients runs other languages' clients, each against a server of its own,
-// or against the broker at RUNNEL_TEST_PEER_URL.
+// or against the broker at RUNNEL_TEST_PEER_URL and RUNNEL_TEST_PEER_STREAM_URL.
 func TestClients(t *testing.T) {
 	// Several clients read a final slash as the vhost "", not "/".
 	peerURL := strings.TrimSuffix(os.Getenv("RUNNEL_TEST_PEER_URL"), "/")
@@ -101,7 +114,7 @@ func TestClients(t *testing.T) {
 				program.run(t, peerURL, nil)
 				return
 			}
-			server := newShell(t).serve()
+			server := newShell(t).serve("--stream-addr", "127.0.0.1:0")
 			program.run(t, server.url("guest:guest"), server)
 		})
 	}
@@ -132,10 +145,17 @@ func (p clientProgram) run(t *testing.T, url string, server *testServer) {
 		arguments = append(arguments, declareTemporaryStream(t, url))
 	}
 
+	streamURL := os.Getenv("RUNNEL_TEST_PEER_STREAM_URL")
+	if server != nil {
+		streamURL = "rabbitmq-stream://guest:guest@" + server.addresses["stream"] + "/%2f"
+	} else if p.streams && streamURL == "" {
+		t.Skip("RUNNEL_TEST_PEER_STREAM_URL is not set")
+	}
+
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	command := clientCommand(ctx, arguments)
-	command.Env = append(command.Env, "AMQP_URL="+url)
+	command.Env = append(command.Env, "STREAM_URL="+streamURL, "AMQP_URL="+url)
 	command.Stderr = t.Output()
 	stdout, err := command.StdoutPipe()
 	must(t, err)
@@ -163,7 +183,7 @@ func (p clientProgram) run(t *testing.T, url string, server *testServer) {
 }
 
 func clientCommand(ctx context.Context, arguments []string) *exec.Cmd {
-	// .ci/install-clients puts amqplib here.
+	// .ci/install-clients puts the packages for Node.js here.
 	cache := os.Getenv("XDG_CACHE_HOME")
 	if cache == "" {
 		cache = filepath.Join(os.Getenv("HOME"), ".cache")

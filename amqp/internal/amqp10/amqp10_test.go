@@ -139,6 +139,15 @@ func TestConvertsFrom091AndBack(t *testing.T) {
 	}
 }
 
+// The bytes are those that RabbitMQ 4.2.5 gives.
+func TestConvertsAsRabbitMQDoes(t *testing.T) {
+	const start = "005370 c0 [05 42 40 40 41 43] 005372 c1 [04 a30a'x-exchange' a100 a30d'x-routing-key' a101'd']"
+	none := wire.Properties(wire.NoProperties)
+	equal(t, "no properties", join(wire.NewEnvelope("", "d", none), nil), encoded(start+"005375 a000"))
+	equal(t, "a header", join(wire.NewEnvelope("", "d", none.WithHeaders(wire.Table{"t": true}.Encode())), nil),
+		encoded(start+"005374 c1 [02 a101't' 5601] 005375 a000"))
+}
+
 func TestAddedHeadersBecomeAnnotations(t *testing.T) {
 	for _, message := range [][]byte{full, encoded("005375 a0 02 'hi'"), encoded("005370 45 005377 40")} {
 		parts, _ := split(message, Origin{FilterValue: []byte("red")})

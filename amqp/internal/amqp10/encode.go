@@ -37,18 +37,25 @@ func appendTimestamp(out []byte, seconds int64) []byte {
 	return bigEndian.AppendUint64(append(out, codeTimestamp), uint64(max(-most, min(seconds, most))*1000))
 }
 
-// sameData has the constructor for each AMQP 0-9-1 type whose bytes need no
-// change. Integers keep their full width: some clients misread a negative one in a single byte.
+// sameData has the constructor for each AMQP 0-9-1 type whose bytes need no change.
 var sameData = [256]byte{
 	'b': codeByte, 'B': codeUbyte, 's': codeShort, 'u': codeUshort, 'I': codeInt, 'i': codeUint,
 	'l': codeLong, 'f': codeFloat, 'd': codeDouble, 'V': codeNull,
 }
+
+// smallForms has the constructor for an integer that fits a byte.
+var smallForms = [256]byte{'I': codeSmallInt, 'i': codeSmallUint, 'l': codeSmallLong}
 
 // appendValue appends an AMQP 0-9-1 field.
 func appendValue(out []byte, field wire.Field) []byte {
 	switch field.Type {
 	case 't':
 		return append(out, codeBoolean, min(field.Data[0], 1))
+	case 'I', 'i', 'l':
+		// A negative one keeps its full width, since some clients misread it in a single byte.
+		if number, _ := field.Integer(); number >= 0 && number <= math.MaxInt8 {
+			return append(out, smallForms[field.Type], byte(number))
+		}
 	case 'S':
 		if len(field.Data) <= maxTextBytes && isPlainText(field.Data) {
 			return appendSized(out, codeString8, field.Data)
@@ -87,6 +94,8 @@ type compound struct {
 	out []byte
 	// start is where its first element is, after the constructor, size and count of the narrow form.
 	start, count int
+	// lastNulls is how many addNull has added since any other element.
+	lastNulls int
 }
 
 func openCompound(out []byte, code byte) compound {
@@ -95,11 +104,19 @@ func openCompound(out []byte, code byte) compound {
 
 // add takes out, with one more element.
 func (c *compound) add(out []byte) {
-	c.out = out
+	c.out, c.lastNulls = out, 0
 	c.count++
 }
 
-func (c *compound) addNull() { c.add(append(c.out, codeNull)) }
+func (c *compound) addNull() {
+	c.out = append(c.out, codeNull)
+	c.count++
+	c.lastNulls++
+}
+
+func (c *compound) dropLastNulls() {
+	c.out, c.count, c.lastNulls = c.out[:len(c.out)-c.lastNulls], c.count-c.lastNulls, 0
+}
 
 func (c *compound) addOptional(code byte, text []byte) {
 	if text == nil {

@@ -147,6 +147,7 @@ func appendAnnotations(out []byte, envelope wire.Envelope) []byte {
 
 func isExtension(name []byte) bool { return bytes.HasPrefix(name, []byte("x-")) }
 
+// appendProperties leaves the section out if it would be empty.
 func appendProperties(out []byte, properties wire.Properties) []byte {
 	l := openCompound(appendDescriptor(out, sectionProperties), codeList8)
 	l.addID(properties.Get(wire.MessageID))
@@ -169,8 +170,10 @@ func appendProperties(out []byte, properties wire.Properties) []byte {
 		l.addNull()
 	}
 	l.addOptional(codeString8, properties.Get(wire.AppID))
-	l.addNull() // group sequence
-	l.addNull() // reply-to group
+	l.dropLastNulls()
+	if l.count == 0 {
+		return l.out[:len(out)]
+	}
 	return l.close()
 }
 
