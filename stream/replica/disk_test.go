@@ -113,6 +113,7 @@ func TestDamageAtStartHeals(t *testing.T) {
 				c.publish("the last")
 				damaged.kill()
 				leader.kill()
+				damaged.mayHeal = true
 				damage(t, damaged.disk)
 				behind.start()
 				damaged.unchanged(func() {
@@ -137,6 +138,7 @@ func TestLeaderThatFindsDamageStopsLeadingAndHeals(t *testing.T) {
 		damaged := c.follower()
 		c.verify(damaged)
 		damaged.stop()
+		damaged.mayHeal = true
 		damaged.disk.damage(t, ".sst", "in a table")
 		c.launch()
 		c.await("it to lead", func() bool { return damaged.Transfer(t.Context(), damaged.name) == nil })
@@ -155,7 +157,7 @@ func TestDirectoryThatWentBackInTimeHeals(t *testing.T) {
 		c.publish("acknowledged")
 		time.Sleep(time.Second)
 		m.kill()
-		m.disk = newDisk(old)
+		m.disk, m.mayHeal = newDisk(old), true
 		m.start()
 		m.awaitLog("installing a snapshot")
 		c.verify(m)

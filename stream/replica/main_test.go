@@ -77,6 +77,8 @@ type machine struct {
 	cluster      *cluster
 	name, secret string
 	disk         *disk
+	// mayHeal is set by a test that damages the disk. Otherwise healing would hide a fault.
+	mayHeal bool
 	*process
 }
 
@@ -342,6 +344,7 @@ func (m *machine) start() {
 func (m *machine) stop() {
 	m.cluster.t.Helper()
 	check(m.cluster.t, m.Close())
+	m.checkSound()
 	m.process = nil
 }
 
@@ -351,10 +354,17 @@ func (m *machine) kill() {
 	if p == nil {
 		return
 	}
+	m.checkSound()
 	p.host.kill()
 	m.process, m.disk = nil, newDisk(m.disk.CrashClone(vfs.CrashCloneCfg{}))
 	p.stop()
 	m.cluster.killed.Go(func() { _ = p.Close() })
+}
+
+func (m *machine) checkSound() {
+	if !m.mayHeal && m.logs.has(stream.ErrDamaged.Error()) {
+		m.cluster.t.Errorf("node %s took a sound disk for a damaged one", m.name)
+	}
 }
 
 func (m *machine) wipe() {

@@ -96,6 +96,7 @@ func TestPowerCutsWhileJoiningOrHealingLoseNothing(t *testing.T) {
 		withCluster(t, 3, func(t *testing.T, c *cluster) {
 			m, healing := c.follower(), random.IntN(2) == 0
 			m.kill()
+			m.mayHeal = healing
 			if healing {
 				m.disk.damage(t, "SYNCED", "commit")
 			} else {
