@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -136,7 +137,7 @@ func TestStoppingLeaderHandsOver(t *testing.T) {
 		store := old.store.Load()
 		last := offer(t, store, "in flight")
 		c.confirmed = append(c.confirmed, "in flight")
-		within(t, 100*time.Millisecond, "the hand-over", func() {
+		within(t, 3*tickInterval, "the hand-over", func() {
 			for _, m := range c.minority(old) {
 				m.stop()
 			}
@@ -186,5 +187,19 @@ func TestDialReachesAMember(t *testing.T) {
 		equal(t, "whether the answer is whole", string(answer) == sent+"!", true)
 		_, err = from.Dial(t.Context(), "z")
 		is(t, err, ErrUnknownMember)
+	})
+}
+
+func TestAllNodesStopAtOnceWithoutWaitingForEachOther(t *testing.T) {
+	forSizes(t, func(t *testing.T, c *cluster) {
+		within(t, time.Second, "stopping", func() {
+			var stopping sync.WaitGroup
+			for _, m := range c.machines {
+				stopping.Go(m.stop)
+			}
+			stopping.Wait()
+		})
+		c.launch()
+		holds(t, c.leader().store.Load(), c.confirmed)
 	})
 }

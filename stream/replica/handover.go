@@ -25,7 +25,7 @@ var errNotLeader = errors.New("the node that was asked does not lead the cluster
 func (c *core) successor() (best *remote) {
 	for _, id := range c.members.voters() {
 		r := c.remotes[id]
-		if r == nil || !r.working() {
+		if r == nil || !r.working() || r.pulse.Stopping {
 			continue
 		}
 		if best == nil || best.pulse.Low && !r.pulse.Low || best.pulse.Low == r.pulse.Low && r.match > best.match {
@@ -41,18 +41,25 @@ func (c *core) handOverToAny() bool {
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.leads() {
-		return false
+	for c.leads() {
+		c.followProgress()
+		to := c.successor()
+		if to == nil {
+			return false
+		}
+		// One that stops meanwhile is no successor the next time.
+		if err := c.handOver(ctx, to.ID); err == nil || to.working() || ctx.Err() != nil || c.ctx.Err() != nil {
+			return err == nil
+		}
 	}
-	c.followProgress()
-	to := c.successor()
-	return to != nil && c.handOver(ctx, to.ID) == nil
+	return false
 }
 
 // resign ends this node's leading for good, before it stops.
 func (c *core) resign() {
 	c.mu.Lock()
 	c.resigned = true
+	c.sendPulses()
 	c.mu.Unlock()
 	if c.handOverToAny() {
 		return
@@ -64,15 +71,18 @@ func (c *core) resign() {
 	c.endTerm(ctx)
 }
 
-// endTerm stops serving, and waits until the store has committed its last write.
+// endTerm stops serving, and waits until the store has committed its last
+// write. It reports false if that does not happen, as with no majority.
 func (c *core) endTerm(ctx context.Context) bool {
 	if t := c.term.Load(); t != nil {
 		t.stopServing()
 	}
-	return c.await(ctx, func() bool {
+	ended := func() bool {
 		t := c.term.Load()
 		return t == nil || t.committing.Err() != nil
-	})
+	}
+	c.await(ctx, func() bool { return ended() || !c.members.majority(c.working) })
+	return ended()
 }
 
 // handOver closes the store in good order, and then has a voter elected. If that
@@ -97,7 +107,7 @@ func (c *core) handOver(ctx context.Context, to uint64) error {
 		c.raft.TransferLeader(to)
 		c.advance()
 		c.await(ctx, func() bool {
-			return c.leader != raft.None && (!c.leads() || c.raft.BasicStatus().LeadTransferee == raft.None)
+			return c.leader != raft.None && (!c.leads() || !c.transferring()) || !c.working(to)
 		})
 	}
 	if c.leader != to {
@@ -105,6 +115,9 @@ func (c *core) handOver(ctx context.Context, to uint64) error {
 	}
 	return nil
 }
+
+// transferring reports whether raft drops proposals, as it awaits a successor's election.
+func (c *core) transferring() bool { return c.raft.BasicStatus().LeadTransferee != raft.None }
 
 // awaitSuccessor makes sure that a member could lead, before any client is disturbed.
 func (c *core) awaitSuccessor(ctx context.Context, id uint64) error {
@@ -114,18 +127,19 @@ func (c *core) awaitSuccessor(ctx context.Context, id uint64) error {
 		return errNotLeader
 	case r == nil || !c.members.get(id).Voter:
 		return fmt.Errorf("%w: node %s cannot vote yet", ErrRefused, c.known.get(id).Name)
-	case !r.working():
-		return fmt.Errorf("%w: node %s is down, or has no room on its disk", ErrRefused, r.Name)
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
 	defer cancel()
 	caughtUp := c.await(ctx, func() bool {
 		c.followProgress()
-		return !c.leads() || r.replicating && c.journal.BytesAfter(r.match) <= handOverLagBytes
+		return !c.leads() || !r.working() || r.replicating && c.journal.BytesAfter(r.match) <= handOverLagBytes
 	})
-	if !c.leads() {
+	switch {
+	case !c.leads():
 		return errNotLeader
-	} else if !caughtUp {
+	case !r.working():
+		return fmt.Errorf("%w: node %s is down, is copying the store, or has no room on its disk", ErrRefused, r.Name)
+	case !caughtUp:
 		return fmt.Errorf("%w: node %s is too far behind", ErrRefused, r.Name)
 	}
 	return nil

@@ -38,8 +38,8 @@ func TestBadMessageClosesOnlyItsLink(t *testing.T) {
 		} {
 			conn, _, err := speaker.call(t.Context(), leader.name, hello{Purpose: purposeControl, To: leader.currentIdentity().ID})
 			check(t, err)
-			send(conn)
 			check(t, conn.SetReadDeadline(time.Now().Add(receiptInterval/2)))
+			send(conn)
 			if _, err := io.ReadAll(conn); err != nil {
 				t.Errorf("after %s, the link stayed open: %v", name, err)
 			}

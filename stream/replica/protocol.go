@@ -89,6 +89,8 @@ type pulse struct {
 	// Copying is set while it receives a snapshot.
 	Copying  bool        `json:"copying,omitempty"`
 	Scrubbed scrubStatus `json:"scrubbed,omitzero"`
+	// Stopping is set once it should not be handed the lead.
+	Stopping bool `json:"stopping,omitempty"`
 	// View is set by the leader.
 	View *leaderView `json:"view,omitempty"`
 }

@@ -102,6 +102,7 @@ func TestOnlyALaterScrubRemovesDataThatWasSetAside(t *testing.T) {
 		text := c.publishSecret()
 		damaged := c.follower()
 		damaged.stop()
+		damaged.mayHeal = true
 		damaged.disk.damage(t, "SYNCED", "MANIFEST")
 		c.launch()
 		c.verify(damaged)

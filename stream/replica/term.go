@@ -62,7 +62,8 @@ func (c *core) awaitTerm() *term {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	due := c.await(c.ctx, func() bool {
-		return c.settled() && c.applied.Index == c.lastIndex && len(c.members.Founders) == 0 && !c.handingOver && !c.resigned
+		staying := !c.handingOver && !c.resigned && !c.transferring()
+		return staying && c.settled() && c.applied.Index == c.lastIndex && len(c.members.Founders) == 0
 	})
 	if !due {
 		return nil

@@ -150,7 +150,7 @@ func (c *core) sendPulses() {
 }
 
 func (c *core) sendPulse(r *remote) {
-	p := pulse{Version: c.known.Version, Low: c.room.low, Paused: c.paused(), Copying: c.receiving, Scrubbed: c.scrubbed}
+	p := pulse{Version: c.known.Version, Low: c.room.low, Paused: c.paused(), Copying: c.receiving, Stopping: c.resigned, Scrubbed: c.scrubbed}
 	if r.pulse.Version < p.Version {
 		p.Members = c.known
 	}
