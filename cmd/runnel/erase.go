@@ -142,7 +142,7 @@ func askToErase(c *cli.Context, found erasedFields) error {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return fmt.Errorf("this would erase %s for good, and there is no terminal to ask on: add --yes", found)
 	}
-	fmt.Fprintf(c.App.ErrWriter, "Erase %s for good? [y/N] ", found)
+	fmt.Fprintf(c.App.ErrWriter, "Erase %s for good? [y/N]: ", found)
 	reply, err := unlessCancelled(c.Context, func() (string, error) { return firstLine(c) })
 	if err != nil {
 		return err

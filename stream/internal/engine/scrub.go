@@ -85,7 +85,7 @@ func overlapping(tables []Table) (found []Table) {
 // supersedes. Scheduled entries and payloads are only ever deleted. A burst may
 // also be replaced, so the tails count if more than one table has any.
 func (e *Engine) findStale(tables []Table) (stale []format.KeyRange, _ error) {
-	tails, others := format.KindTail.All(), format.Between(format.KindScheduled.Key(), format.KindPayload.All().Upper)
+	tails := format.KindTail.All()
 	withTails := 0
 	for _, table := range tables {
 		var hasTails bool
@@ -95,8 +95,10 @@ func (e *Engine) findStale(tables []Table) (stale []format.KeyRange, _ error) {
 			if table.Keys.Overlaps(tails) {
 				hasTails, err = holdsAny(reader, tails)
 			}
-			if err == nil && table.Keys.Overlaps(others) {
-				deleted, err = findDeletions(reader, others)
+			for _, keys := range []format.KeyRange{format.KindScheduled.All(), format.KindPayload.All()} {
+				if err == nil && table.Keys.Overlaps(keys) {
+					deleted, err = appendDeletions(deleted, reader, keys)
+				}
 			}
 			return err
 		})
@@ -125,27 +127,30 @@ func holdsAny(table *sstable.Reader, keys format.KeyRange) (bool, error) {
 	return found, errors.Join(iterator.Error(), iterator.Close())
 }
 
-// findDeletions returns the range from a table's first deletion among the keys to its last, if it has any.
-func findDeletions(table *sstable.Reader, keys format.KeyRange) ([]format.KeyRange, error) {
+// appendDeletions appends the range from a table's first deletion among the keys to its last, if it has any.
+func appendDeletions(ranges []format.KeyRange, table *sstable.Reader, keys format.KeyRange) ([]format.KeyRange, error) {
 	properties, err := table.ReadPropertiesBlock(context.Background(), nil)
 	if err != nil || properties.NumDeletions == 0 {
-		return nil, err
+		return ranges, err
 	}
 	iterator, err := table.NewIter(sstable.NoTransforms, keys.Lower, keys.Upper, sstable.AssertNoBlobHandles)
 	if err != nil {
 		return nil, err
 	}
-	var found []format.KeyRange
+	var span format.KeyRange
 	for pair := iterator.SeekGE(keys.Lower, 0); pair != nil; pair = iterator.Next() {
 		if pair.Kind() == pebble.InternalKeyKindSet {
 			continue
 		}
-		if found == nil {
-			found = []format.KeyRange{{Lower: bytes.Clone(pair.K.UserKey)}}
+		if span.Lower == nil {
+			span.Lower = bytes.Clone(pair.K.UserKey)
 		}
-		found[0].Upper = format.Successor(pair.K.UserKey)
+		span.Upper = format.Successor(pair.K.UserKey)
 	}
-	return found, errors.Join(iterator.Error(), iterator.Close())
+	if span.Lower != nil {
+		ranges = append(ranges, span)
+	}
+	return ranges, errors.Join(iterator.Error(), iterator.Close())
 }
 
 // replaceLogs turns to a write-ahead log in a new file, and removes all others.
