@@ -65,9 +65,17 @@ func (p *process) tables(text []byte) (sizes map[string]int, holding int) {
 }
 
 // BenchmarkErase erases one person's 1,000 messages among 10 million in 2,000
-// rooms. The person wrote in 20 rooms, during a tenth of the time.
+// rooms. They were written during a tenth of the time, in a few rooms or in many.
+// The cost follows the chunks that hold them, which in the second case is one each.
 func BenchmarkErase(b *testing.B) {
-	const theirs, theirRooms, authors = 1000, 20, 50_000
+	b.Run("in-20-rooms", func(b *testing.B) { benchmarkErase(b, 20) })
+	if !testing.Short() {
+		b.Run("in-1000-rooms", func(b *testing.B) { benchmarkErase(b, 1000) })
+	}
+}
+
+func benchmarkErase(b *testing.B, theirRooms int) {
+	const theirs, authors = 1000, 50_000
 	// The key is noise, so that it shows in a file that is compressed.
 	const key = "u:q7Zk2Xw9Vb4Nj8Lr"
 	rooms, each := 2000, 5000

@@ -128,7 +128,7 @@ func (r *ChunkReader) Err() error {
 
 // FilterChunk returns a copy of the chunk with holes where keep is false.
 func FilterChunk(chunk []byte, keep func(*Record) bool) ([]byte, error) {
-	var kept ChunkWriter
+	kept := ChunkWriter{closed: make([]byte, 0, len(chunk)), records: make([]byte, 0, len(chunk))}
 	var m Record
 	reader := ReadChunk(chunk, 0)
 	for reader.Next(&m) {
