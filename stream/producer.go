@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// MaxProducers is how many producers' sequences one log remembers. They are
-	// never forgotten, so a name made afresh for each run would grow for ever.
+	// MaxProducers is how many producers' sequences one log remembers. Only temporary
+	// ones are ever forgotten, so names made afresh for each run would grow for ever.
 	MaxProducers = 100_000
 	// maxCachedProducers bounds the sequences held in memory, over all logs, but
 	// for those in flight.
@@ -30,9 +30,12 @@ func (p producerName) key() []byte { return format.ProducerKey(p.log, p.name) }
 type cachedSequence struct {
 	sequence int64
 	commit   uint64
+	// forgotten is set if that commit removes the producer instead.
+	forgotten bool
 }
 
-// AdmitProducer refuses a new producer's name if the log has MaxProducers.
+// AdmitProducer refuses a new producer's name if the log has MaxProducers. But first
+// it forgets the oldest of those that are named "runnel.temporary." and then a time.
 func (l *Log) AdmitProducer(name []byte) error {
 	if l.latest().head.Producers < MaxProducers {
 		return nil
@@ -43,15 +46,19 @@ func (l *Log) AdmitProducer(name []byte) error {
 			return err
 		}
 	}
-	if err := l.store.beginRead(); err != nil {
+	if known, err := l.hasProducer(string(name)); known || err != nil {
 		return err
 	}
-	defer l.store.endRead()
-	_, known, err := l.store.readSequence(producerName{l.id, string(name)})
-	if err == nil && !known {
-		return ErrTooManyProducers
+	return l.forgetTemporaryProducers()
+}
+
+func (l *Log) hasProducer(name string) (bool, error) {
+	if err := l.store.beginRead(); err != nil {
+		return false, err
 	}
-	return err
+	defer l.store.endRead()
+	_, known, err := l.store.readSequence(producerName{l.id, name})
+	return known, err
 }
 
 func (s *Store) readSequence(producer producerName) (sequence int64, known bool, err error) {
@@ -90,7 +97,7 @@ func (l *Log) Sequences() (map[string]int64, error) {
 // latestSequence counts the writes in flight too. It is for use within a write.
 func (s *Store) latestSequence(producer producerName) (sequence int64, known bool, err error) {
 	if cached, found := s.producers[producer]; found {
-		return cached.sequence, true, nil
+		return cached.sequence, !cached.forgotten, nil
 	}
 	return s.readSequence(producer)
 }
@@ -166,7 +173,7 @@ func (u *sequenceUpdate) save() {
 	w.then(func() {
 		store.activity.duplicates.Add(u.duplicates)
 		for producer, sequence := range u.highest {
-			store.producers[producer] = cachedSequence{sequence, w.counters.Commit}
+			store.producers[producer] = cachedSequence{sequence: sequence, commit: w.counters.Commit}
 		}
 		if len(store.producers) > maxCachedProducers {
 			applied := store.pipeline.applied.Load()
