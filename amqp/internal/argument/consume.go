@@ -49,6 +49,8 @@ type Reading struct {
 	Cursor *Cursor
 	// EndMarker asks for an empty delivery at the end, in place of a cancel.
 	EndMarker bool
+	// MarksNextOffset asks that it say which offset the stream was to give next when the consumer started.
+	MarksNextOffset bool
 }
 
 // ParseReading reads the arguments of a consume from a stream.
@@ -61,7 +63,8 @@ func ParseReading(arguments wire.Table, now time.Time) (Reading, error) {
 		milliseconds := r.integer("x-"+timeoutKey, 1, math.MaxInt64)
 		reading.Timeout = time.Duration(min(max(0, milliseconds), maxLifetime)) * time.Millisecond
 	}
-	reading.Cursor, reading.EndMarker = readCursor(r), readEndMarker(r)
+	reading.Cursor = readCursor(r)
+	reading.EndMarker, reading.MarksNextOffset = readEndMarker(r)
 	reading.Timestamps, reading.Priority = r.boolean("x-stream-timestamps"), r.signed(priorityArgument)
 	reading.Last = max(0, r.integer(lastArgument, 1, math.MaxInt64))
 	reading.Limit = max(0, r.integer(limitArgument, 1, math.MaxInt64))

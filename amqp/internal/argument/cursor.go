@@ -7,6 +7,9 @@ const (
 	CursorArgument = "x-stream-cursor"
 	// EndArgument is also the header of the marker that it asks for.
 	EndArgument = "x-stream-end"
+	// EndWithNextOffset is the value of EndArgument that also asks for NextOffsetHeader.
+	EndWithNextOffset = "next-offset"
+	NextOffsetHeader  = "x-stream-next-offset"
 
 	cursorTTLArgument = "x-stream-cursor-ttl"
 )
@@ -32,9 +35,10 @@ func readCursor(r *reader) *Cursor {
 	return &Cursor{Name: name, TTL: r.interval(cursorTTLArgument).Duration()}
 }
 
-func readEndMarker(r *reader) bool {
+func readEndMarker(r *reader) (marker, withNextOffset bool) {
 	if r.has(GroupArgument) {
 		r.refuseAny("leave it out, as a group has no end", EndArgument)
 	}
-	return r.choice(EndArgument, "marker") != ""
+	chosen := r.choice(EndArgument, "marker", EndWithNextOffset)
+	return chosen != "", chosen == EndWithNextOffset
 }

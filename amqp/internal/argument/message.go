@@ -27,6 +27,9 @@ type Directions struct {
 	Sequence int64
 	// Copied is set if CC or BCC may give more routing keys.
 	Copied bool
+	// Placed is set if it has one of PlacementHeaders. It is then a copy, whose
+	// other headers have acted already, so nothing else is set and none is refused.
+	Placed bool
 	Wait
 }
 
@@ -58,6 +61,8 @@ func ReadDirections(headers wire.Headers, delayedExchange bool, now func() time.
 			if field.Type != 'A' {
 				advice = "use an array of routing keys"
 			}
+		case AtOffsetHeader, AtTimeHeader, AtExchangeHeader, AtRoutingKeyHeader, AtEncodingHeader:
+			return Directions{Placed: true}, nil
 		case ProducerHeader:
 			producer = field
 		case SequenceHeader:
@@ -74,6 +79,9 @@ func ReadDirections(headers wire.Headers, delayedExchange bool, now func() time.
 			advice = d.delay(string(name), field.Value(), now())
 		}
 		if advice != "" {
+			if firstPlacementHeader(headers) != nil {
+				return Directions{Placed: true}, nil
+			}
 			return d, invalid("header", string(name), field.Value(), advice)
 		}
 	}
@@ -119,10 +127,7 @@ func (d *Directions) readSequence(producer, sequence wire.Field) error {
 	if !producer.IsText() || len(producer.Data) == 0 || len(producer.Data) > wire.MaxShort {
 		return invalid("header", ProducerHeader, producer.Value(), "with "+SequenceHeader+", give a name of 1 to 255 bytes")
 	}
-	number, ok := sequence.Integer()
-	if !ok {
-		number, ok = Integer(sequence.Value())
-	}
+	number, ok := fieldInteger(sequence)
 	if !ok || number < 0 {
 		return invalid("header", SequenceHeader, sequence.Value(), "with "+ProducerHeader+", give a whole number, 0 or more")
 	}

@@ -182,6 +182,10 @@ func (q *Queue) consumeStream(options *ConsumerOptions) (Consumer, error) {
 	if reading.Group != nil {
 		return q.joinGroup(options, reading)
 	}
+	marker, err := q.markerHeaders(&reading)
+	if err != nil {
+		return nil, err
+	}
 	var consumer Consumer
 	if reading.Cursor != nil {
 		consumer, err = q.resume(options, reading)
@@ -191,8 +195,8 @@ func (q *Queue) consumeStream(options *ConsumerOptions) (Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if reading.EndMarker {
-		consumer = markingConsumer{consumer, q}
+	if marker != nil {
+		consumer = markingConsumer{consumer, q, marker}
 	}
 	return consumer, nil
 }

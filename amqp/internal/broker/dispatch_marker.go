@@ -15,7 +15,21 @@ var markerReceipt = Receipt{offset: math.MinInt64}
 // The marker needs no credit, so it reaches a client that acks only whole pages.
 type markingConsumer struct {
 	Consumer
-	queue *Queue
+	queue   *Queue
+	headers wire.Headers
+}
+
+// markerHeaders returns those of a consumer that has yet to start, or nil if it wants no marker.
+func (q *Queue) markerHeaders(reading *argument.Reading) (wire.Headers, error) {
+	if !reading.EndMarker {
+		return nil, nil
+	}
+	headers := wire.Headers{}.Append(argument.EndArgument, true)
+	if !reading.MarksNextOffset {
+		return headers, nil
+	}
+	held, err := q.logs[0].Stats()
+	return headers.AppendInteger(argument.NextOffsetHeader, held.Next), err
 }
 
 func (m markingConsumer) Deliver(send func(*Delivery) bool) (stream.Progress, error) {
@@ -26,7 +40,7 @@ func (m markingConsumer) Deliver(send func(*Delivery) bool) (stream.Progress, er
 	noProperties := wire.Properties{0, 0}
 	marker := Delivery{
 		Message: &stream.Message{Head: wire.NewEnvelope("", m.queue.Name, noProperties)},
-		Headers: wire.Headers{}.Append(argument.EndArgument, true), Receipt: markerReceipt, EndMarker: true,
+		Headers: m.headers, Receipt: markerReceipt, EndMarker: true,
 	}
 	if !send(&marker) {
 		return stream.Stopped, nil

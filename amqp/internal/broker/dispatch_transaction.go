@@ -16,7 +16,7 @@ const recordOverheadBytes = 16
 // settle, called before the commit, adds to it.
 func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate, _ stream.Ticket, err error) {
 	p := &Publisher{vhost: s.vhost, session: s, splitBytes: math.MaxInt}
-	// All that can be refused is, before anything is counted into a queue.
+	// All that can be refused is, but for a placement, before anything is counted into a queue.
 	total := 0
 	for index := range messages {
 		m := &messages[index]
@@ -53,6 +53,7 @@ func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate
 	for index := range messages {
 		fates[index], err = p.add(&messages[index])
 		if err != nil {
+			p.discardBatch()
 			return nil, 0, err
 		}
 	}

@@ -74,6 +74,8 @@ type Publisher struct {
 	overflowed []*Queue
 
 	router router
+	// placer is made for the first message with a place of its own.
+	placer *placer
 	// fields is made when a message first has something to show.
 	fields *amqp10.Fields
 	terms  []filter.Term
@@ -101,14 +103,23 @@ func (p *Publisher) Check(m *Message) (err error) {
 	}
 	m.directions, m.checked = argument.Directions{}, true
 	properties := m.Envelope.Properties()
-	if user := p.allowedUser; properties.Has(wire.UserID) && string(properties.Get(wire.UserID)) != user.Name && !user.HasTag(auth.Impersonator) {
-		return refusal.Invalid.Errorf("user_id property set to '%.64s' but authenticated user was '%s'", properties.Get(wire.UserID), user.Name)
+	if properties.Has(wire.UserID) {
+		if err := p.checkUserID(properties.Get(wire.UserID)); err != nil {
+			return err
+		}
 	}
 	if _, err := argument.Expiration(properties); err != nil || !properties.Has(wire.HeadersTable) {
 		return err
 	}
 	m.directions, err = argument.ReadDirections(properties.Headers(), m.exchange.settings.Delayed, p.vhost.broker.store.Now)
 	return err
+}
+
+func (p *Publisher) checkUserID(claimed []byte) error {
+	if user := p.allowedUser; string(claimed) != user.Name && !user.HasTag(auth.Impersonator) {
+		return refusal.Invalid.Errorf("user_id property set to '%.64s' but authenticated user was '%s'", claimed, user.Name)
+	}
+	return nil
 }
 
 func (p *Publisher) writableExchange(name []byte) (*Exchange, error) {
@@ -136,11 +147,17 @@ func (p *Publisher) Publish(m *Message) (Fate, error) {
 	if err := p.Check(m); err != nil {
 		return Refused, err
 	}
+	if m.directions.Placed {
+		return p.publishPlaced(m)
+	}
 	return p.add(m)
 }
 
 func (p *Publisher) add(m *Message) (Fate, error) {
 	p.published++
+	if m.directions.Placed {
+		return p.addPlaced(m)
+	}
 	if !m.directions.Due.IsZero() {
 		return Accepted, p.schedule(m, m.exchange, m.directions.Wait)
 	}
@@ -302,8 +319,11 @@ func (p *Publisher) Commit() (stream.Ticket, error) {
 		p.vhost.broker.Counters.Published.Add(p.published)
 		p.published = 0
 	}
+	if p.placer != nil {
+		p.placer.batchBytes = 0
+	}
 	if err != nil {
-		p.failure = err
+		p.failure = explainPlacement(err)
 	}
 	return p.ticket, p.failure
 }

@@ -37,15 +37,20 @@ func (p *Publisher) commitBatch() (stream.Ticket, error) {
 		ticket, err = p.commitWhenThereIsRoom()
 	}
 	if err != nil {
-		p.batch = stream.Batch{}
-		for _, each := range p.admissions {
-			each.backlog.admitted.Add(-1)
-			each.backlog.admittedBytes.Add(-each.size)
-		}
+		p.discardBatch()
 	}
 	clear(p.admissions)
 	p.admissions = p.admissions[:0]
 	return ticket, err
+}
+
+// discardBatch gives up a batch that will not be written, and the places that it has in full queues.
+func (p *Publisher) discardBatch() {
+	for _, each := range p.admissions {
+		each.backlog.admitted.Add(-1)
+		each.backlog.admittedBytes.Add(-each.size)
+	}
+	p.batch, p.admissions = stream.Batch{}, nil
 }
 
 func (p *Publisher) commitWhenThereIsRoom() (stream.Ticket, error) {

@@ -165,6 +165,19 @@ func (p Properties) WithHeaders(set Headers, remove ...string) Properties {
 	return p.appendEdited(nil, set, remove)
 }
 
+// AppendWithout appends the properties less those headers, and less the table if that empties it.
+func (p Properties) AppendWithout(out []byte, names []string) []byte {
+	begin := len(out)
+	out = p.appendEdited(out, nil, names)
+	edited := Properties(out[begin:])
+	if len(edited.Headers()) > 0 {
+		return out
+	}
+	start, end := edited.span(HeadersTable)
+	bigEndian.PutUint16(edited, bigEndian.Uint16(edited)&^HeadersTable.flag())
+	return slices.Delete(out, begin+start, begin+end)
+}
+
 func (p Properties) appendEdited(out []byte, set Headers, remove []string) []byte {
 	if len(set) == 0 && !p.Has(HeadersTable) {
 		return append(out, p...)
