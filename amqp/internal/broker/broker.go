@@ -2,8 +2,8 @@
 // users and policies over a stream store. Clients act through a [Session], which
 // checks permissions, so AMQP and HTTP enforce the same ones.
 //
-// Locks nest in this order: a dispatcher's deadLettering, Broker.settling, Broker.bulk, Broker.mu,
-// VHost.mu, Queue.mu, a dispatcher's mu, and then the store's. None is held while waiting
+// Locks nest in this order: a dispatcher's deadLettering, Broker.settling, Broker.bulk, Broker.importing,
+// Broker.mu, VHost.mu, Queue.mu, a dispatcher's mu, and then the store's. None is held while waiting
 // for an fsync.
 package broker
 
@@ -25,9 +25,9 @@ import (
 // Limits that bound memory, well above real use.
 const (
 	// MaxQueues counts a vhost's queues and streams together.
-	MaxQueues    = 500_000
-	MaxExchanges = 500_000
-	MaxBindings  = 1_000_000
+	MaxQueues    = 5_000_000
+	MaxExchanges = 5_000_000
+	MaxBindings  = 10_000_000
 	// MaxGroups is for one stream.
 	MaxGroups = 10_000
 	// MaxMembers is the consumers of one group or ordinary queue. Joining and leaving take time in proportion.
@@ -69,6 +69,11 @@ type Broker struct {
 	opened time.Time
 	scans  *semaphore.Weighted
 
+	// importing is held to read for each change of topology or access, and to write for
+	// an import, which may therefore read what the other locks guard without them.
+	importing    sync.RWMutex
+	declarations declarations
+
 	mu       sync.RWMutex
 	vhosts   map[string]*VHost
 	users    map[string]*auth.User
@@ -108,19 +113,27 @@ func Open(store *stream.Store, options Options) (*Broker, error) {
 		FindUser: b.userOrNil, Logger: b.logger, MaxHashes: max(1, Cores()/2), Tokens: options.Tokens, Certificates: options.CertificateLogin,
 	})
 	b.running, b.stop = context.WithCancel(context.Background())
-	wasSetUp, err := b.load()
+	var unfinished unfinishedImport
+	wasSetUp, err := b.load(&unfinished)
 	if err == nil && len(b.users) == 0 && (!wasSetUp || options.DefaultUser != "") {
 		err = b.setUp(options)
 	}
 	if err == nil {
 		err = b.adoptOrphans()
 	}
+	var loaded []Snapshot[*Queue] // those that an import adds start by themselves
+	for _, v := range b.VHosts() {
+		loaded = append(loaded, v.QueueSnapshot())
+	}
+	if err == nil {
+		err = b.finishImport(&unfinished)
+	}
 	if err != nil {
 		b.Stop()
 		return nil, fmt.Errorf("loading the topology: %w", err)
 	}
-	for _, v := range b.VHosts() {
-		for _, q := range v.Queues() {
+	for _, queues := range loaded {
+		for q := range queues.All {
 			q.start()
 		}
 	}
@@ -154,7 +167,7 @@ func (b *Broker) Stop() {
 	b.spawning.Unlock()
 	b.background.Wait()
 	for _, v := range b.VHosts() {
-		for _, q := range v.Queues() {
+		for q := range v.ActiveQueues().All {
 			q.stop()
 		}
 	}

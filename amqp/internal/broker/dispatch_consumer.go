@@ -215,6 +215,7 @@ func (q *Queue) addConsumer(options *ConsumerOptions, join func() error) error {
 		q.consumers = map[*ConsumerOptions]struct{}{}
 	}
 	q.consumers[options] = struct{}{}
+	q.noteActivity()
 	return nil
 }
 
@@ -224,6 +225,7 @@ func (q *Queue) removeConsumer(options *ConsumerOptions) {
 	q.restartExpiry()
 	_, enrolled := q.consumers[options]
 	delete(q.consumers, options)
+	q.noteActivity()
 	last := enrolled && len(q.consumers) == 0
 	q.mu.Unlock()
 	if last && q.AutoDelete {
@@ -234,12 +236,14 @@ func (q *Queue) removeConsumer(options *ConsumerOptions) {
 func (q *Queue) countDelivered(count int64) {
 	if count > 0 {
 		q.delivered.Add(count)
+		q.vhost.totals.delivered.Add(count)
 		q.vhost.broker.Counters.Delivered.Add(count)
 	}
 }
 
 func (q *Queue) countAcked(count int64) {
 	q.acked.Add(count)
+	q.vhost.totals.acked.Add(count)
 	q.vhost.broker.Counters.Acked.Add(count)
 }
 

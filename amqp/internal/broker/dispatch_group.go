@@ -38,6 +38,7 @@ func (q *Queue) addGroup(stored *stream.Group) *group {
 		q.groups = map[string]*group{}
 	}
 	q.groups[stored.Name()] = g
+	q.noteActivity()
 	return g
 }
 

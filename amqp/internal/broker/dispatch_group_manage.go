@@ -83,6 +83,7 @@ func (s *Session) DeleteGroup(streamName, name string) error {
 			return 0, err
 		}
 		delete(q.groups, name)
+		q.noteActivity()
 		g.setCost(0)
 		return g.stored.Delete()
 	})

@@ -87,7 +87,10 @@ func (s *Session) Close() error {
 	delete(b.sessions, s)
 	s.stopExpiry()
 	b.mu.Unlock()
-	if b.stopped() {
+	v.mu.RLock()
+	owns := len(s.owned) > 0
+	v.mu.RUnlock()
+	if b.stopped() || !owns {
 		return nil
 	}
 	return b.apply(&v.mu, func(c *change) error {

@@ -3,7 +3,6 @@ package broker
 import (
 	"cmp"
 	"crypto/sha256"
-	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/auth"
@@ -71,25 +70,6 @@ func (b *binding) definition() BindingDefinition {
 		d.Destination = b.Target.queue.Name
 	}
 	return d
-}
-
-// Bindings returns the vhost's bindings in a fixed order, without those that the default exchange implies.
-func (v *VHost) Bindings() []BindingDefinition {
-	v.mu.RLock()
-	all := make([]BindingDefinition, 0, v.bindings)
-	for _, e := range v.exchanges {
-		for _, b := range e.outbound {
-			all = append(all, b.definition())
-		}
-	}
-	v.mu.RUnlock()
-	slices.SortFunc(all, func(x, y BindingDefinition) int {
-		if order := cmp.Or(cmp.Compare(x.Source, y.Source), cmp.Compare(x.Destination, y.Destination), cmp.Compare(x.Key, y.Key)); order != 0 {
-			return order
-		}
-		return cmp.Compare(x.identity(), y.identity())
-	})
-	return all
 }
 
 // Bind adds a binding, unless it exists.
@@ -169,10 +149,23 @@ func (v *VHost) resolveBinding(d BindingDefinition) (b *binding, err error) {
 
 func (v *VHost) addBinding(c *change, b *binding) {
 	d := b.definition()
-	if identity := d.identity(); v.insertBinding(identity, b) && b.Target.stored() {
-		c.save(recordBinding, wire.Table{
-			"vhost": v.name, "source": d.Source, "name": d.Destination, "to_exchange": d.ToExchange, "key": d.Key, "arguments": nested(d.Arguments),
-		}, v.name, identity)
+	identity := d.identity()
+	added := v.insertBinding(identity, b)
+	if added && b.Target.stored() {
+		fields := d.fields()
+		fields["vhost"] = v.name
+		c.save(recordBinding, fields, v.name, identity)
+	}
+}
+
+func (d BindingDefinition) fields() wire.Table {
+	return wire.Table{"source": d.Source, "name": d.Destination, "to_exchange": d.ToExchange, "key": d.Key, "arguments": nested(d.Arguments)}
+}
+
+func decodeBinding(r record) BindingDefinition {
+	return BindingDefinition{
+		Source: field[string](r, "source"), Destination: field[string](r, "name"), ToExchange: field[bool](r, "to_exchange"),
+		Key: field[string](r, "key"), Arguments: r.nested("arguments"),
 	}
 }
 
@@ -206,10 +199,7 @@ func (v *VHost) removeBindings(c *change, bindings bindingSet) {
 }
 
 func (v *VHost) loadBinding(r record) error {
-	d := BindingDefinition{
-		Source: field[string](r, "source"), Destination: field[string](r, "name"), ToExchange: field[bool](r, "to_exchange"),
-		Key: field[string](r, "key"), Arguments: r.nested("arguments"),
-	}
+	d := decodeBinding(r)
 	b, err := v.resolveBinding(d)
 	if err != nil {
 		return v.broker.passOver(recordBinding, r, "one of its ends")

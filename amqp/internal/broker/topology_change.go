@@ -46,6 +46,13 @@ func (b *Broker) awaitChanges() error {
 
 // apply is change without the wait.
 func (b *Broker) apply(lock sync.Locker, build func(*change) error) error {
+	b.importing.RLock()
+	defer b.importing.RUnlock()
+	return b.commitUnder(lock, build)
+}
+
+// commitUnder is apply for a caller that holds Broker.importing.
+func (b *Broker) commitUnder(lock sync.Locker, build func(*change) error) error {
 	lock.Lock()
 	defer lock.Unlock()
 	var c change

@@ -77,14 +77,13 @@ func TestDefinitionsAreLimitedByCountAndBySize(t *testing.T) {
 
 	// The tables are padded, since making so many in earnest would take minutes.
 	v.mu.Lock()
-	unpad := []func(){pad(&v.queues, MaxQueues), pad(&v.exchanges, MaxExchanges), pad(&v.queues["s"].groups, MaxGroups)}
+	unpad := pad(&v.queues["s"].groups, MaxGroups)
+	v.omitted.queues, v.omitted.exchanges = MaxQueues-len(v.queues), MaxExchanges-len(v.exchanges)
 	v.bindings += MaxBindings
 	v.mu.Unlock()
 	wantFull(func(kind string) string { return "000 " + kind })
 	v.mu.Lock()
-	for _, each := range unpad {
-		each()
-	}
+	unpad()
 	v.mu.Unlock()
 
 	_, queueErr := s.DeleteQueue("old", Conditions{})

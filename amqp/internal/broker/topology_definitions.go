@@ -3,7 +3,7 @@ package broker
 import (
 	"cmp"
 	"fmt"
-	"maps"
+	"strings"
 
 	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/memory"
@@ -45,30 +45,11 @@ type Topology struct {
 	Bindings  []BindingDefinition
 }
 
-// Import adds all of the definitions, in one batch, or none. Vhosts, users,
-// permissions and policies replace those of the same names; an exchange or a
-// queue that exists must mean the same. It checks no permission.
-func (b *Broker) Import(d Definitions) error {
-	if err := checkClusterName(d.ClusterName); err != nil {
-		return err
-	}
-	return b.change(&wholeLock{broker: b}, func(c *change) error {
-		plans, err := b.validate(d)
-		if err == nil {
-			b.define(c, d, plans)
-		}
-		return err
-	})
-}
-
-// plan is the steps that give a vhost what it lacks. They have been checked, and cannot fail.
-type plan []func(*VHost, *change)
-
-// validate makes every check of an import, on copies of the vhosts.
-func (b *Broker) validate(d Definitions) (plans map[string]plan, err error) {
+// validate makes every check of an import, on drafts of the vhosts. The caller holds Broker.importing.
+func (b *Broker) validate(d Definitions) (map[string]*plan, error) {
 	vhosts, users := map[string]*VHost{}, map[string]bool{}
 	for name, v := range b.vhosts {
-		vhosts[name] = v.clone()
+		vhosts[name] = v.draft(d.Topologies[name])
 	}
 	for _, definition := range d.VHosts {
 		if err := definition.check(); err != nil {
@@ -99,37 +80,70 @@ func (b *Broker) validate(d Definitions) (plans map[string]plan, err error) {
 			return nil, fmt.Errorf("a topic permission of user '%s': %w", grant.User, err)
 		}
 	}
-	plans = map[string]plan{}
+	plans := map[string]*plan{}
 	for name, topology := range d.Topologies {
 		if vhosts[name] == nil {
 			return nil, refusal.Invalid.Errorf("vhost '%s' not found: define it too", name)
 		}
-		plans[name], err = vhosts[name].validate(topology)
-		if err != nil {
+		plans[name] = new(plan)
+		if err := vhosts[name].validate(topology, plans[name]); err != nil {
 			return nil, err
 		}
 	}
 	return plans, nil
 }
 
-// clone returns a copy that is good only for checks.
-func (v *VHost) clone() *VHost {
+// draft returns a copy that is good only for checking the topology, which may be
+// nil. Its tables have only the names that the checks will look up.
+func (v *VHost) draft(t *Topology) *VHost {
 	copied := &VHost{
 		broker: v.broker, name: v.name, definition: v.definition, bindings: v.bindings,
-		exchanges: maps.Clone(v.exchanges), queues: maps.Clone(v.queues),
+		exchanges: map[string]*Exchange{}, queues: map[string]*Queue{},
 	}
 	copied.memory.Add(v.memory.Bytes())
+	if t == nil {
+		return copied
+	}
+	for _, d := range t.Exchanges {
+		copyEntry(copied.exchanges, v.exchanges, d.Name)
+	}
+	for _, d := range t.Queues {
+		copyEntry(copied.queues, v.queues, d.Name)
+		for index := range len(d.Name) {
+			if strings.HasPrefix(d.Name[index:], deadInfix) {
+				copyEntry(copied.queues, v.queues, d.Name[:index])
+			}
+		}
+	}
+	for _, patch := range t.Patches {
+		copyEntry(copied.queues, v.queues, patch.Stream)
+	}
+	for _, d := range t.Bindings {
+		copyEntry(copied.exchanges, v.exchanges, d.Source)
+		copyEntry(copied.exchanges, v.exchanges, d.Destination)
+		copyEntry(copied.queues, v.queues, d.Destination)
+	}
+	copied.omitted = v.omitted
+	copied.omitted.queues += len(v.queues) - len(copied.queues)
+	copied.omitted.exchanges += len(v.exchanges) - len(copied.exchanges)
 	return copied
 }
 
-func (v *VHost) validate(t *Topology) (steps plan, err error) {
-	for _, policy := range t.Policies {
-		steps = append(steps, func(v *VHost, c *change) { v.putPolicy(c, policy) })
+func copyEntry[Item any](to, from map[string]*Item, name string) {
+	if item := from[name]; item != nil {
+		to[name] = item
 	}
-	steps = append(steps, func(v *VHost, c *change) { c.then(v.applyPolicies) })
+}
+
+// validate checks a topology on a draft, and adds to the plan what the vhost lacks.
+func (v *VHost) validate(t *Topology, p *plan) error {
+	var steps []func(*VHost, *change)
+	for _, policy := range t.Policies {
+		steps = append(steps, func(v *VHost, c *change) { p.policies = append(p.policies, v.putPolicy(c, policy)...) })
+	}
 	for _, d := range t.Exchanges {
 		if settings, exists, err := v.checkExchange(d); err != nil {
-			return nil, fmt.Errorf("%s: %w", v.label(exchangeKind, d.Name), err)
+			return fmt.Errorf("%s: %w", v.label(exchangeKind, d.Name), err)
 		} else if !exists {
 			v.insertExchange(d, settings)
 			steps = append(steps, func(v *VHost, c *change) { v.addExchange(c, d, settings) })
@@ -137,8 +151,9 @@ func (v *VHost) validate(t *Topology) (steps plan, err error) {
 	}
 	for _, d := range t.Queues {
 		if settings, err := v.checkQueue(&d, false); err != nil {
-			return nil, fmt.Errorf("%s: %w", v.label(queueKind, d.Name), err)
+			return fmt.Errorf("%s: %w", v.label(queueKind, d.Name), err)
 		} else if v.queues[d.Name] == nil {
+			d.Arguments = settings.arguments
 			v.queues[d.Name] = &Queue{QueueDefinition: d, declared: settings}
 			v.memory.Add(memory.QueueCost(d.Arguments, settings.MaxPriority))
 			steps = append(steps, func(v *VHost, c *change) { v.addQueue(c, d, settings) })
@@ -146,20 +161,21 @@ func (v *VHost) validate(t *Topology) (steps plan, err error) {
 	}
 	for _, patch := range t.Patches {
 		if err := v.checkPatch(patch); err != nil {
-			return nil, fmt.Errorf("%s: %w", v.label(queueKind, patch.Stream), err)
+			return fmt.Errorf("%s: %w", v.label(queueKind, patch.Stream), err)
 		}
 		steps = append(steps, func(v *VHost, c *change) { v.patchStream(c, patch) })
 	}
 	for _, d := range t.Bindings {
 		if err := cmp.Or(d.check(), v.validateBinding(d)); err != nil {
-			return nil, fmt.Errorf("the binding from '%s' to '%s' in vhost '%s': %w", d.Source, d.Destination, v.name, err)
+			return fmt.Errorf("the binding from '%s' to '%s' in vhost '%s': %w", d.Source, d.Destination, v.name, err)
 		}
 		steps = append(steps, func(v *VHost, c *change) {
 			b, _ := v.resolveBinding(d) // as it did in the copy
 			v.addBinding(c, b)
 		})
 	}
-	return steps, nil
+	p.steps = steps
+	return nil
 }
 
 // validateBinding only counts, since the copy shares its exchanges with the vhost.
@@ -174,8 +190,8 @@ func (v *VHost) validateBinding(d BindingDefinition) error {
 	return err
 }
 
-// define carries out what has been validated.
-func (b *Broker) define(c *change, d Definitions, plans map[string]plan) {
+// defineAccess carries out all that has been validated but the topologies.
+func (b *Broker) defineAccess(c *change, d Definitions) {
 	if d.ClusterName != "" {
 		b.nameCluster(c, d.ClusterName)
 	}
@@ -199,30 +215,4 @@ func (b *Broker) define(c *change, d Definitions, plans map[string]plan) {
 	for _, grant := range d.TopicGrants {
 		b.putUser(c, b.users[grant.User].WithTopicPermission(grant.Exchange, grant.Permission))
 	}
-	for name, steps := range plans {
-		for _, step := range steps {
-			step(b.vhosts[name], c)
-		}
-	}
-}
-
-// wholeLock is Broker.mu and every VHost.mu. Nothing else holds two of the latter.
-type wholeLock struct {
-	broker *Broker
-	held   []*VHost
-}
-
-func (l *wholeLock) Lock() {
-	l.broker.mu.Lock()
-	for _, v := range l.broker.vhosts {
-		v.mu.Lock()
-		l.held = append(l.held, v)
-	}
-}
-
-func (l *wholeLock) Unlock() {
-	for _, v := range l.held {
-		v.mu.Unlock()
-	}
-	l.broker.mu.Unlock()
 }

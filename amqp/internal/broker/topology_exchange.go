@@ -2,7 +2,6 @@ package broker
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -70,13 +69,10 @@ func (v *VHost) addSystemExchanges() {
 }
 
 // Exchanges returns the vhost's exchanges, by name.
-func (v *VHost) Exchanges() []*Exchange {
-	v.mu.RLock()
-	all := slices.Collect(maps.Values(v.exchanges))
-	v.mu.RUnlock()
-	slices.SortFunc(all, func(x, y *Exchange) int { return cmp.Compare(x.Name, y.Name) })
-	return all
-}
+func (v *VHost) Exchanges() []*Exchange { return slices.Collect(v.ExchangeSnapshot().All) }
+
+// ExchangeSnapshot is Exchanges without the copy.
+func (v *VHost) ExchangeSnapshot() Snapshot[*Exchange] { return v.exchangeOrder.snapshot() }
 
 // Exchange finds an exchange.
 func (v *VHost) Exchange(name string) (*Exchange, error) {
@@ -136,7 +132,7 @@ func (v *VHost) checkExchange(d ExchangeDefinition) (settings argument.Exchange,
 		err = v.checkEquivalent(exchangeKind, d.Name, current.meanings(held), d.meanings(meanings))
 	case strings.HasPrefix(d.Name, reservedPrefix):
 		err = errReservedName(exchangeKind, d.Name)
-	case len(v.exchanges) >= MaxExchanges:
+	case len(v.exchanges)+v.omitted.exchanges >= MaxExchanges:
 		err = refusal.Invalid.Errorf("vhost '%s' has reached its limit of %d exchanges", v.name, MaxExchanges)
 	default:
 		err = cmp.Or(checkName(exchangeKind, d.Name), v.checkRoom(memory.ExchangeCost(d.Arguments)))
@@ -172,24 +168,34 @@ func (v *VHost) checkEquivalent(kind, name string, current, received argument.Me
 
 func (v *VHost) addExchange(c *change, d ExchangeDefinition, settings argument.Exchange) {
 	v.insertExchange(d, settings)
-	c.save(recordExchange, wire.Table{
-		"vhost": v.name, "name": d.Name, "type": d.Type,
-		"durable": d.Durable, "auto_delete": d.AutoDelete, "internal": d.Internal, "arguments": nested(d.Arguments),
-	}, v.name, d.Name)
+	fields := d.fields()
+	fields["vhost"] = v.name
+	c.save(recordExchange, fields, v.name, d.Name)
+}
+
+func (d ExchangeDefinition) fields() wire.Table {
+	return wire.Table{
+		"name": d.Name, "type": d.Type, "durable": d.Durable, "auto_delete": d.AutoDelete, "internal": d.Internal, "arguments": nested(d.Arguments),
+	}
+}
+
+func decodeExchange(r record) ExchangeDefinition {
+	return ExchangeDefinition{
+		Name: field[string](r, "name"), Type: field[string](r, "type"), Durable: field[bool](r, "durable"),
+		AutoDelete: field[bool](r, "auto_delete"), Internal: field[bool](r, "internal"), Arguments: r.nested("arguments"),
+	}
 }
 
 func (v *VHost) insertExchange(definition ExchangeDefinition, settings argument.Exchange) {
 	e := &Exchange{ExchangeDefinition: definition, settings: settings, table: route.New[destination](settings.Routing)}
 	e.policy.Store(v.exchangePolicy(e.Name))
 	v.exchanges[e.Name] = e
+	v.exchangeOrder.add(e)
 	v.memory.Add(memory.ExchangeCost(e.Arguments))
 }
 
 func (v *VHost) loadExchange(r record) error {
-	d := ExchangeDefinition{
-		Name: field[string](r, "name"), Type: field[string](r, "type"), Durable: field[bool](r, "durable"),
-		AutoDelete: field[bool](r, "auto_delete"), Internal: field[bool](r, "internal"), Arguments: r.nested("arguments"),
-	}
+	d := decodeExchange(r)
 	settings, _, err := argument.ParseExchange(d.Type, d.Arguments)
 	if err == nil {
 		v.insertExchange(d, settings)
@@ -224,6 +230,7 @@ func (v *VHost) removeExchange(c *change, e *Exchange) {
 		return // a ring of auto-delete exchanges has come round
 	}
 	delete(v.exchanges, e.Name)
+	v.exchangeOrder.remove(e)
 	v.memory.Add(-memory.ExchangeCost(e.Arguments))
 	c.forget(recordExchange, v.name, e.Name)
 	v.removeBindings(c, e.outbound)

@@ -30,6 +30,8 @@ type Policy struct {
 	PolicyDefinition
 	pattern  pattern.Pattern
 	settings argument.Policy
+	// unsupported has, by type of queue, a key for which RabbitMQ would pass over the policy.
+	unsupported map[argument.QueueType]string
 	// warning logs that RabbitMQ would pass over the policy where it applies here.
 	warning *sync.Once
 }
@@ -62,6 +64,10 @@ func parsePolicy(definition PolicyDefinition) (_ *Policy, err error) {
 	// RabbitMQ's streams ignore max-length, so a policy written for queues must not trim them.
 	p.settings.CountsStreams = p.ApplyTo == queueScopes[argument.Stream]
 	p.settings.Strict = p.Strict != nil && *p.Strict
+	p.unsupported = map[argument.QueueType]string{}
+	for queueType := range queueScopes {
+		p.unsupported[queueType] = queueType.UnsupportedPolicyKey(p.Definition)
+	}
 	return p, cmp.Or(checkName("policy", p.Name), err)
 }
 
@@ -82,118 +88,115 @@ func (p *Policy) matches(scope, name string) bool {
 
 // exchangePolicy returns the policy that applies to an exchange, or nil.
 func (v *VHost) exchangePolicy(name string) *Policy {
-	for _, p := range v.policies {
-		if p.matches(exchangesScope, name) {
-			return p
-		}
-	}
-	return nil
+	return v.policies.first(name, func(p *Policy) bool { return p.matches(exchangesScope, name) })
 }
 
 // queuePolicy returns the policy that applies to a queue or a stream, or nil.
 func (v *VHost) queuePolicy(q *Queue) *Policy {
-	for _, p := range v.policies {
-		if !p.matches(queueScopes[q.Type()], q.Name) {
-			continue
-		}
-		key := q.Type().UnsupportedPolicyKey(p.Definition)
-		if key == "" {
-			return p
-		}
-		if !p.IsStrict() {
-			p.warning.Do(func() {
-				v.broker.logger.Warn("applying a policy that RabbitMQ would pass over, since it is not strict",
-					"vhost", v.name, "policy", p.Name, "key", key, "queue", q.Name, "type", string(q.Type()))
-			})
-			return p
-		}
+	chosen := v.policies.first(q.Name, func(p *Policy) bool {
+		return p.matches(queueScopes[q.Type()], q.Name) && (!p.IsStrict() || p.unsupported[q.Type()] == "")
+	})
+	if chosen != nil && chosen.unsupported[q.Type()] != "" {
+		chosen.warning.Do(func() {
+			v.broker.logger.Warn("applying a policy that RabbitMQ would pass over, since it is not strict",
+				"vhost", v.name, "policy", chosen.Name, "key", chosen.unsupported[q.Type()], "queue", q.Name, "type", string(q.Type()))
+		})
 	}
-	return nil
+	return chosen
 }
 
 // Policies returns the vhost's policies, by falling priority.
 func (v *VHost) Policies() []*Policy {
 	v.mu.RLock()
-	defer v.mu.RUnlock()
-	return slices.Clone(v.policies)
+	all := v.policies.all()
+	v.mu.RUnlock()
+	slices.SortFunc(all, comparePrecedence)
+	return all
 }
 
-// PutPolicy adds a policy, or replaces the one of its name. It holds at once.
+// Policy finds a policy.
+func (v *VHost) Policy(name string) (*Policy, error) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	if p := v.policies.byName[name]; p != nil {
+		return p, nil
+	}
+	return nil, refusal.NotFound.Errorf("no %s", v.label("policy", name))
+}
+
+// PutPolicy adds a policy, or replaces the one of its name. It holds everywhere by the time this returns.
 func (v *VHost) PutPolicy(policy *Policy) (created bool, err error) {
-	err = v.change(func(c *change) error {
-		created = v.putPolicy(c, policy)
-		c.then(v.applyPolicies)
-		return nil
+	err = v.changePolicies(func(c *change) ([]*Policy, error) {
+		changed := v.putPolicy(c, policy)
+		created = len(changed) == 1
+		return changed, nil
 	})
 	return created, err
 }
 
 // DeletePolicy deletes a policy.
 func (v *VHost) DeletePolicy(name string) error {
-	return v.change(func(c *change) error {
-		dropped := v.dropPolicy(name)
+	return v.changePolicies(func(c *change) ([]*Policy, error) {
+		dropped := v.policies.remove(name)
 		if dropped == nil {
-			return refusal.NotFound.Errorf("no %s", v.label("policy", name))
+			return nil, refusal.NotFound.Errorf("no %s", v.label("policy", name))
 		}
 		c.forget(recordPolicy, v.name, name)
-		c.then(v.applyPolicies)
-		return nil
+		return []*Policy{dropped}, nil
 	})
 }
 
-func (v *VHost) putPolicy(c *change, p *Policy) (created bool) {
-	replaced := v.dropPolicy(p.Name)
+// changePolicies is change for a build that returns the policies that it has added and removed.
+func (v *VHost) changePolicies(build func(*change) ([]*Policy, error)) error {
+	var changed []*Policy
+	err := v.broker.apply(&v.mu, v.ifAlive(func(c *change) (err error) {
+		changed, err = build(c)
+		return err
+	}))
+	if err != nil {
+		return err
+	}
+	v.applyPolicies(changed)
+	return v.broker.awaitChanges()
+}
+
+// putPolicy returns the policy, followed by the one that it replaced, if any.
+func (v *VHost) putPolicy(c *change, p *Policy) (changed []*Policy) {
+	replaced := v.policies.remove(p.Name)
 	if replaced != nil && p.Strict == nil {
 		inheriting := *p
 		inheriting.settings.Strict = replaced.IsStrict()
 		p = &inheriting
 	}
-	v.insertPolicy(p)
-	c.save(recordPolicy, wire.Table{
-		"vhost": v.name, "name": p.Name, "pattern": p.Pattern, "apply_to": p.ApplyTo, "priority": p.Priority, "definition": nested(p.Definition),
-		"strict": p.IsStrict(),
-	}, v.name, p.Name)
-	return replaced == nil
-}
-
-// dropPolicy returns the policy that it removed, or nil.
-func (v *VHost) dropPolicy(name string) *Policy {
-	index := slices.IndexFunc(v.policies, func(p *Policy) bool { return p.Name == name })
-	if index < 0 {
-		return nil
+	v.policies.add(p)
+	fields := p.fields()
+	fields["vhost"] = v.name
+	c.save(recordPolicy, fields, v.name, p.Name)
+	if replaced == nil {
+		return []*Policy{p}
 	}
-	dropped := v.policies[index]
-	v.policies = slices.Delete(v.policies, index, index+1)
-	return dropped
+	return []*Policy{p, replaced}
 }
 
-func (v *VHost) insertPolicy(p *Policy) {
-	v.policies = append(v.policies, p)
-	slices.SortFunc(v.policies, func(x, y *Policy) int {
-		return cmp.Or(cmp.Compare(y.Priority, x.Priority), cmp.Compare(x.Name, y.Name))
-	})
-}
-
-func (v *VHost) applyPolicies() {
-	for _, e := range v.exchanges {
-		e.policy.Store(v.exchangePolicy(e.Name))
-	}
-	for _, q := range v.queues {
-		changed := q.choosePolicy()
-		if changed {
-			q.enforce()
-		}
+func (p *Policy) fields() wire.Table {
+	return wire.Table{
+		"name": p.Name, "pattern": p.Pattern, "apply_to": p.ApplyTo, "priority": p.Priority, "definition": nested(p.Definition), "strict": p.IsStrict(),
 	}
 }
 
-func (v *VHost) loadPolicy(r record) error {
-	p, err := parsePolicy(PolicyDefinition{
+func decodePolicy(r record) (*Policy, error) {
+	return parsePolicy(PolicyDefinition{
 		Name: field[string](r, "name"), Pattern: field[string](r, "pattern"), ApplyTo: field[string](r, "apply_to"),
 		Priority: field[int64](r, "priority"), Definition: r.nested("definition"), Strict: new(field[bool](r, "strict")),
 	})
+}
+
+// loadPolicy precedes all of the vhost but its system exchanges.
+func (v *VHost) loadPolicy(r record) error {
+	p, err := decodePolicy(r)
 	if err == nil {
-		v.insertPolicy(p)
-		v.applyPolicies()
+		v.policies.add(p)
+		v.applyPolicies([]*Policy{p})
 	}
 	return err
 }

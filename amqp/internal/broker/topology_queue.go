@@ -32,7 +32,7 @@ type Queue struct {
 	// owner is the session of an exclusive queue.
 	owner *Session
 	// declared is what the arguments ask for, and settings that under the policy and a stream's own.
-	declared argument.Queue
+	declared *declaration
 	settings atomic.Pointer[argument.Queue]
 	policy   atomic.Pointer[Policy]
 	own      atomic.Pointer[argument.OwnSettings]
@@ -40,13 +40,16 @@ type Queue struct {
 	logs []*stream.Log
 	// backlog is nil for a stream.
 	backlog *backlog
-	// inbound is guarded by VHost.mu.
-	inbound bindingSet
+	// inbound and unlisted are guarded by VHost.mu.
+	inbound  bindingSet
+	unlisted bool
 
 	delivered, acked atomic.Int64
 
-	mu        sync.Mutex
-	deleted   bool
+	mu      sync.Mutex
+	deleted bool
+	// active is set while the queue is among VHost.active.
+	active    bool
 	consumers map[*ConsumerOptions]struct{}
 	groups    map[string]*group
 	// activeGroups are the single active consumers of the stream protocol, by name.
@@ -79,13 +82,10 @@ func (q *Queue) label() string { return q.vhost.label(queueKind, q.Name) }
 func (q *Queue) errGone() error { return refusal.NotFound.Errorf("no %s", q.label()) }
 
 // Queues returns the vhost's queues and streams, by name.
-func (v *VHost) Queues() []*Queue {
-	v.mu.RLock()
-	all := slices.Collect(maps.Values(v.queues))
-	v.mu.RUnlock()
-	slices.SortFunc(all, func(x, y *Queue) int { return cmp.Compare(x.Name, y.Name) })
-	return all
-}
+func (v *VHost) Queues() []*Queue { return slices.Collect(v.QueueSnapshot().All) }
+
+// QueueSnapshot is Queues without the copy.
+func (v *VHost) QueueSnapshot() Snapshot[*Queue] { return v.queueOrder.snapshot() }
 
 // Queue finds a queue or a stream.
 func (v *VHost) Queue(name string) (*Queue, error) {
@@ -180,11 +180,8 @@ func (s *Session) Purge(name string) (purged int64, err error) {
 
 // choosePolicy reports whether the queue's policy has changed.
 func (q *Queue) choosePolicy() (changed bool) {
-	policy, settings := q.vhost.queuePolicy(q), &q.declared
-	if policy != nil {
-		merged := q.declared.Under(policy.settings)
-		settings = &merged
-	}
+	policy := q.vhost.queuePolicy(q)
+	settings := q.declared.under(policy)
 	if own := q.own.Load(); own != nil {
 		merged := settings.With(*own)
 		settings = &merged

@@ -108,7 +108,7 @@ func (s *Session) own(q *Queue) {
 
 // checkQueue reports whether a declare can succeed. It changes nothing but the
 // definition, to which it may give the vhost's default type.
-func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (argument.Queue, error) {
+func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (*declaration, error) {
 	if named, _ := argument.Text(d.Arguments[argument.TypeArgument]); named == UndefinedType {
 		d.Arguments = maps.Clone(d.Arguments)
 		delete(d.Arguments, argument.TypeArgument)
@@ -119,12 +119,13 @@ func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (argument.Queue
 		maps.Copy(arguments, d.Arguments)
 		d.Arguments = arguments
 	}
-	settings, meanings, err := argument.ParseQueue(d.Arguments)
+	settings, err := v.broker.declarations.parse(d.Arguments)
 	current := v.queues[d.Name]
 	switch {
 	case err != nil:
 	case current != nil:
 		_, held, _ := argument.ParseQueue(current.Arguments)
+		_, meanings, _ := argument.ParseQueue(d.Arguments)
 		if current.Type() != settings.Type { // the cause of any other difference
 			held, meanings = argument.Meanings{argument.TypeArgument: held[argument.TypeArgument]}, argument.Meanings{argument.TypeArgument: meanings[argument.TypeArgument]}
 			return settings, v.checkEquivalent(queueKind, d.Name, held, meanings)
@@ -140,7 +141,7 @@ func (v *VHost) checkQueue(d *QueueDefinition, serverNamed bool) (argument.Queue
 		err = errKeptName(d.Name, "messages with no route")
 	case settings.Type != argument.Stream && v.isDeadStreamName(d.Name):
 		err = errKeptName(d.Name, "a group's dead messages")
-	case len(v.queues) >= MaxQueues:
+	case len(v.queues)+v.omitted.queues >= MaxQueues:
 		err = refusal.Invalid.Errorf("vhost '%s' has reached its limit of %d queues and streams", v.name, MaxQueues)
 	default:
 		err = cmp.Or(checkName(queueKind, d.Name), d.checkFlags(settings.Type, serverNamed), v.checkRoom(memory.QueueCost(d.Arguments, settings.MaxPriority)))
@@ -175,7 +176,7 @@ func (d *QueueDefinition) checkFlags(queueType argument.QueueType, serverNamed b
 	return refusal.Invalid.Errorf("invalid property '%s': x-queue-type '%s' needs a name, and to be durable, not exclusive and not auto-delete", property, queueType)
 }
 
-func (v *VHost) addQueue(c *change, d QueueDefinition, settings argument.Queue) *Queue {
+func (v *VHost) addQueue(c *change, d QueueDefinition, settings *declaration) *Queue {
 	isStream := settings.Type == argument.Stream
 	options := stream.LogOptions{Async: settings.Async, Transient: !d.stored(), Consumed: !isStream, MinFilterBytes: settings.FilterBytes}
 	var logs []*stream.Log
@@ -206,7 +207,8 @@ func (v *VHost) saveQueue(c *change, d QueueDefinition, logs []*stream.Log, own 
 	}, v.name, d.Name)
 }
 
-func (v *VHost) insertQueue(d QueueDefinition, settings argument.Queue, logs []*stream.Log, groups []*stream.Group) *Queue {
+func (v *VHost) insertQueue(d QueueDefinition, settings *declaration, logs []*stream.Log, groups []*stream.Group) *Queue {
+	d.Arguments = settings.arguments
 	q := &Queue{QueueDefinition: d, vhost: v, declared: settings, logs: logs}
 	q.choosePolicy()
 	if !q.IsStream() {
@@ -216,30 +218,37 @@ func (v *VHost) insertQueue(d QueueDefinition, settings argument.Queue, logs []*
 			q.addGroup(stored)
 		}
 	}
-	v.queues[q.Name] = q
+	v.list(q)
 	v.memory.Add(memory.QueueCost(d.Arguments, settings.MaxPriority))
 	return q
 }
 
-func (v *VHost) loadQueue(r record) error {
-	d := QueueDefinition{Name: field[string](r, "name"), Durable: true, AutoDelete: field[bool](r, "auto_delete"), Arguments: r.nested("arguments")}
-	settings, _, err := argument.ParseQueue(d.Arguments)
+// loadQueue reads the record in place, as there may be millions.
+func (v *VHost) loadQueue(r wire.Headers) error {
+	settings, err := v.broker.declarations.decode(r.Get("arguments").Data)
 	if err != nil {
 		return err
 	}
+	autoDelete, _ := r.Get("auto_delete").Value().(bool)
+	d := QueueDefinition{Name: string(r.Get("name").Data), Durable: true, AutoDelete: autoDelete}
 	var logs []*stream.Log
 	var groups []*stream.Group
-	for _, id := range arrayField[int64](r, "logs") {
+	for element := range r.Get("logs").Elements {
+		id, _ := element.Integer()
 		log := v.broker.store.Log(uint64(id))
 		if log == nil {
-			return v.dropQueueRecord(r, "its messages")
+			return v.dropQueueRecord(record(r.Table()), "its messages")
 		}
 		logs, groups = append(logs, log), append(groups, log.Groups()...)
 	}
 	if settings.Type != argument.Stream && len(groups) != len(logs) {
-		return v.dropQueueRecord(r, "its position")
+		return v.dropQueueRecord(record(r.Table()), "its position")
 	}
-	return v.insertQueue(d, settings, logs, groups).loadOwnSettings(r.nested("settings"))
+	q := v.insertQueue(d, settings, logs, groups)
+	if own := wire.Headers(r.Get("settings").Data); len(own) > 0 {
+		return q.loadOwnSettings(own.Table())
+	}
+	return nil
 }
 
 // streamOnDemand finds a queue, or makes a stream of that name for the server's own use.
@@ -251,7 +260,7 @@ func (v *VHost) streamOnDemand(name string, arguments wire.Table) (q *Queue, err
 	arguments[argument.TypeArgument] = string(argument.Stream)
 	// What is then written to it comes later in the same write-ahead log, so there is no need to wait.
 	err = v.broker.apply(&v.mu, v.ifAlive(func(c *change) error {
-		settings, _, err := argument.ParseQueue(arguments)
+		settings, err := v.broker.declarations.parse(arguments)
 		q = v.queues[name]
 		if q == nil && err == nil {
 			q = v.addQueue(c, QueueDefinition{Name: name, Durable: true, Arguments: arguments}, settings)

@@ -48,13 +48,14 @@ func (q *Queue) markDeletedIf(condition func() bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.deleted = q.deleted || condition()
+	q.noteActivity()
 	return q.deleted
 }
 
 // removeQueue deletes a queue. Its consumers find out from its logs.
 func (v *VHost) removeQueue(c *change, q *Queue) {
 	q.markDeletedIf(func() bool { return true })
-	delete(v.queues, q.Name)
+	v.unlist(q)
 	q.clearCost()
 	if q.owner != nil {
 		delete(q.owner.owned, q)

@@ -20,6 +20,7 @@ const (
 	recordExchange recordKind = '4'
 	recordQueue    recordKind = '5'
 	recordBinding  recordKind = '6'
+	recordImport   recordKind = '7' // a part of an import that is under way
 	recordRedrive  recordKind = 'R' // the log of a group's redriven letters
 )
 
@@ -40,8 +41,9 @@ func cutPart(data []byte) (part, rest []byte, ok bool) {
 	return data[lengthBytes:][:length], data[lengthBytes:][length:], true
 }
 
-// decodeRecord reports false for metadata that is not the broker's. A program that embeds the server may store its own.
-func decodeRecord(key string, value []byte) (_ recordKind, _ record, ok bool) {
+// checkRecord copies a record, and reports false for metadata that is not the broker's. A program
+// that embeds the server may store its own.
+func checkRecord(key string, value []byte) (_ recordKind, _ wire.Headers, ok bool) {
 	if key == "" {
 		return 0, nil, false
 	}
@@ -55,8 +57,8 @@ func decodeRecord(key string, value []byte) (_ recordKind, _ record, ok bool) {
 			return 0, nil, false
 		}
 	}
-	fields, err := wire.DecodeTable(bytes.Clone(value))
-	return kind, record(fields), err == nil
+	fields, err := wire.CheckHeaders(bytes.Clone(value))
+	return kind, fields, err == nil
 }
 
 // record reads the fields of a stored table. A missing one is zero, so later
@@ -92,35 +94,47 @@ func arrayField[Value string | int64](r record, name string) []Value {
 }
 
 // load reads every record, and reports whether the defaults have been made.
-func (b *Broker) load() (wasSetUp bool, err error) {
+func (b *Broker) load(unfinished *unfinishedImport) (wasSetUp bool, err error) {
 	type stored struct {
-		kind recordKind
-		record
+		kind   recordKind
+		fields wire.Headers
 	}
+	// Loading a record may call the store, which a visitor must not do.
 	var all []stored
 	err = b.store.Metadata(func(key string, value []byte) error {
-		if kind, r, ok := decodeRecord(key, value); ok {
-			all = append(all, stored{kind, r})
+		switch kind, fields, ok := checkRecord(key, value); {
+		case ok && kind == recordImport:
+			unfinished.load(key, record(fields.Table()))
+		case ok:
+			all = append(all, stored{kind, fields})
 			wasSetUp = wasSetUp || kind == recordSetUp
 		}
 		return nil
 	})
 	for index := 0; err == nil && index < len(all); index++ {
-		err = b.loadRecord(all[index].kind, all[index].record)
+		err = b.loadRecord(all[index].kind, all[index].fields)
+		all[index].fields = nil
 	}
 	return wasSetUp, err
 }
 
-// vhostLoaders load the kinds of record that belong to a vhost.
+// vhostLoaders load the kinds of record that belong to a vhost, but for queues.
 var vhostLoaders = map[recordKind]func(*VHost, record) error{
 	recordPolicy:   (*VHost).loadPolicy,
 	recordExchange: (*VHost).loadExchange,
-	recordQueue:    (*VHost).loadQueue,
 	recordBinding:  (*VHost).loadBinding,
 	recordRedrive:  (*VHost).loadRedrive,
 }
 
-func (b *Broker) loadRecord(kind recordKind, r record) error {
+func (b *Broker) loadRecord(kind recordKind, fields wire.Headers) error {
+	if kind == recordQueue {
+		v, err := b.vhostOf(fields)
+		if err != nil {
+			return err
+		}
+		return v.loadQueue(fields)
+	}
+	r := record(fields.Table())
 	switch kind {
 	case recordSetUp:
 		b.clusterName = field[string](r, "cluster_name")
@@ -135,7 +149,7 @@ func (b *Broker) loadRecord(kind recordKind, r record) error {
 	if !known {
 		return nil // it is not the broker's, since a later format would not have been opened
 	}
-	v, err := b.vhostOf(r)
+	v, err := b.vhostOf(fields)
 	if err != nil {
 		return err
 	}
@@ -145,10 +159,11 @@ func (b *Broker) loadRecord(kind recordKind, r record) error {
 // LogOwner reads one entry of a store's metadata. If that defines a queue or a
 // stream, or a log that is part of one, it returns its vhost, its name and the IDs of those logs.
 func LogOwner(key string, value []byte) (vhost, name string, logs []uint64) {
-	kind, r, ok := decodeRecord(key, value)
+	kind, fields, ok := checkRecord(key, value)
 	if !ok || kind != recordQueue && kind != recordRedrive {
 		return "", "", nil
 	}
+	r := record(fields.Table())
 	for _, id := range arrayField[int64](r, "logs") {
 		logs = append(logs, uint64(id))
 	}

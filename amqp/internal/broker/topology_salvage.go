@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
@@ -31,12 +32,13 @@ func (v *VHost) dropQueueRecord(r record, missing string) error {
 }
 
 // vhostOf finds the vhost that a record names, or defines it again.
-func (b *Broker) vhostOf(r record) (v *VHost, err error) {
-	name := field[string](r, "vhost")
-	v = b.vhosts[name]
+func (b *Broker) vhostOf(r wire.Headers) (v *VHost, err error) {
+	stored := r.Get("vhost").Data
+	v = b.vhosts[string(stored)]
 	if v != nil {
 		return v, nil
 	}
+	name := string(stored)
 	b.logger.Warn("defining a vhost again that has lost its definition", "vhost", name)
 	err = b.change(&b.mu, func(c *change) error {
 		v = b.ensureVHost(c, name)
@@ -55,19 +57,20 @@ func (b *Broker) ensureVHost(c *change, name string) *VHost {
 // adoptOrphans makes a queue or a stream of each log that is part of none, so
 // that it can be read and deleted. It runs before any queue has started.
 func (b *Broker) adoptOrphans() error {
-	owned := map[*stream.Log]bool{}
+	var owned []uint64
 	for _, v := range b.vhosts {
-		for _, q := range v.queues {
+		for q := range v.QueueSnapshot().All {
 			for _, log := range q.logs {
-				owned[log] = true
+				owned = append(owned, log.ID())
 			}
 			for _, log := range q.redriveLogs() {
-				owned[log] = true
+				owned = append(owned, log.ID())
 			}
 		}
 	}
+	slices.Sort(owned)
 	for _, log := range b.store.Logs() {
-		if owned[log] || log.Options().Transient {
+		if _, found := slices.BinarySearch(owned, log.ID()); found || log.Options().Transient {
 			continue
 		}
 		if err := b.change(&b.mu, func(c *change) error { return b.ensureVHost(c, recoveredVHost).adopt(c, log) }); err != nil {
@@ -85,7 +88,7 @@ func (v *VHost) adopt(c *change, log *stream.Log) error {
 	d := QueueDefinition{
 		Name: "log." + strconv.FormatUint(log.ID(), 10), Durable: true, Arguments: wire.Table{argument.TypeArgument: string(queueType)},
 	}
-	settings, _, err := argument.ParseQueue(d.Arguments)
+	settings, err := v.broker.declarations.parse(d.Arguments)
 	if err != nil {
 		return err
 	}

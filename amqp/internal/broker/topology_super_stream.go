@@ -134,7 +134,7 @@ func (s *Session) CreateSuperStream(d SuperStream) error {
 	})
 }
 
-func (v *VHost) checkPartitions(d *SuperStream) (settings argument.Queue, err error) {
+func (v *VHost) checkPartitions(d *SuperStream) (settings *declaration, err error) {
 	for _, name := range d.Partitions {
 		if v.queues[name] != nil {
 			return settings, v.errExists(queueKind, name)

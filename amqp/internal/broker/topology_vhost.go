@@ -35,6 +35,12 @@ type VHost struct {
 	// memory counts what the definitions cost beyond the ordinary.
 	memory     memory.Definitions
 	tokenNames tokenNames
+	totals     vhostTotals
+	// queueOrder and exchangeOrder have what the tables below have, and change only with them.
+	queueOrder, active nameIndex[*Queue]
+	exchangeOrder      nameIndex[*Exchange]
+	// omitted counts what a draft's tables leave out, which counts against the limits too.
+	omitted struct{ queues, exchanges int }
 
 	mu         sync.RWMutex
 	definition VHostDefinition
@@ -42,7 +48,7 @@ type VHost struct {
 	exchanges  map[string]*Exchange
 	queues     map[string]*Queue
 	bindings   int
-	policies   []*Policy // by falling priority
+	policies   policySet
 	repliers   map[string]*replier
 }
 
@@ -199,7 +205,7 @@ func (v *VHost) empty(c *change) error {
 	for _, e := range v.exchanges {
 		v.removeExchange(c, e)
 	}
-	for _, policy := range v.policies {
+	for _, policy := range v.policies.byName {
 		c.forget(recordPolicy, v.name, policy.Name)
 	}
 	return nil
