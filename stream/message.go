@@ -18,6 +18,9 @@ type Message struct {
 
 	store  *Store
 	record format.Record
+	// time is that of the stamp timed, unless that is 0. A whole burst has one, so it is worked out once.
+	time  time.Time
+	timed int64
 }
 
 // show copies the record's fields to those that callers see.
@@ -26,7 +29,12 @@ func (m *Message) show() {
 }
 
 // Time is when the message arrived. It never decreases within a log.
-func (m *Message) Time() time.Time { return m.store.timeOf(m.record.Arrival) }
+func (m *Message) Time() time.Time {
+	if m.timed != m.record.Arrival || m.timed == 0 {
+		m.time, m.timed = m.store.timeOf(m.record.Arrival), m.record.Arrival
+	}
+	return m.time
+}
 
 // Large reports whether the body is stored apart, to be read with OpenBody.
 func (m *Message) Large() bool { return m.record.Large() }

@@ -158,6 +158,15 @@ func (s *Stored) Prefix() (prefix []byte, ok bool) {
 	return s.skeleton, s.form&formMask != formHollow && (len(s.headers) == 0 || !s.amended())
 }
 
+// FollowingPrefix is a quick Read, SameFrame and Prefix for a message that has no
+// headers of the server's and is not the first of its frame. For any other it reports false.
+func FollowingPrefix(head []byte) (prefix []byte, ok bool) {
+	if len(head) < 5 || bigEndian.Uint32(head) != plainStart || head[4] != formSameFrame|formPrefix {
+		return nil, false
+	}
+	return head[5:], true
+}
+
 // amended reports whether the server has added headers since the message came, as it does to a dead letter.
 func (s *Stored) amended() bool {
 	for name := range s.headers.All {

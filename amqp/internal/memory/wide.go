@@ -12,9 +12,14 @@ var wideBuffers = sync.Pool{New: func() any { return new(WideBuffer) }}
 
 // TakeWideBuffer lends a buffer until GiveWideBuffer, or returns nil. It leaves
 // half of the quota to the ordinary write buffers, which serve more connections.
-func (b *Budget) TakeWideBuffer() *WideBuffer {
+// A caller that needs it only for speed leaves half of the rest too.
+func (b *Budget) TakeWideBuffer(needed bool) *WideBuffer {
+	limit := b.writeBuffers.limit / 2
+	if !needed {
+		limit /= 2
+	}
 	used := b.writeBuffers.used.Add(wideBufferUnits)
-	if used > b.writeBuffers.limit/2 {
+	if used > limit {
 		b.writeBuffers.used.Add(-wideBufferUnits)
 		return nil
 	}

@@ -20,8 +20,8 @@ const (
 )
 
 // chunker turns stored messages into deliver frames, copying each once. A chunk
-// is messages with consecutive offsets from one commit. It ends with the buffer's
-// target, but not inside a publish frame that fits.
+// is messages with consecutive offsets from one commit. It ends once it has
+// targetBytes, but not inside a publish frame that fits.
 type chunker struct {
 	outgoing
 	// visit is the method add, kept so that passing it does not allocate.
@@ -43,6 +43,8 @@ type chunker struct {
 	messages        int
 	offset          int64
 	arrived         time.Time
+	// quickEnd is how far add may fill the buffer with no more than its own checks.
+	quickEnd int
 	// frameStart is where the latest publish frame began, and gapStart where fillers did, if they end the chunk.
 	frameStart, gapStart mark
 }
@@ -86,8 +88,21 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 	return progress, err
 }
 
-// add takes a message into the open chunk or a new one, or declines it.
+// add takes a message into the open chunk or a new one, or declines it. It
+// first tries the commonest case, which decides the speed of a replay.
 func (k *chunker) add(m *stream.Message) bool {
+	prefix, plain := amqp10.FollowingPrefix(m.Head)
+	size := len(prefix) + len(m.Body)
+	at := len(k.bytes) + streamwire.SizeBytes
+	if !plain || at+size > k.quickEnd || k.messages >= k.maxMessages || m.Offset != k.offset+int64(k.messages) || m.Large() || !m.Time().Equal(k.arrived) {
+		return k.addAny(m)
+	}
+	k.messages++
+	k.bytes = append(append(streamwire.AppendMessageSize(k.bytes, size), prefix...), m.Body...)
+	return true
+}
+
+func (k *chunker) addAny(m *stream.Message) bool {
 	var stored amqp10.Stored
 	var prefix []byte
 	plain, sameFrame := false, false
@@ -128,12 +143,16 @@ func (k *chunker) add(m *stream.Message) bool {
 	} else {
 		k.appendEncoded(m)
 	}
+	k.quickEnd = 0
+	if !k.feed.Filtered() && k.maxMessages != maxCautiousMessages {
+		k.quickEnd = min(cap(k.bytes), k.start+k.connection.terms.frameMax-k.inserted)
+	}
 	return true
 }
 
 // joins reports whether a message belongs in the open chunk.
 func (k *chunker) joins(m *stream.Message, sameFrame bool) bool {
-	return k.messages > 0 && m.Offset == k.offset+int64(k.messages) && m.Time().Equal(k.arrived) && (sameFrame || !k.full())
+	return k.messages > 0 && m.Offset == k.offset+int64(k.messages) && m.Time().Equal(k.arrived) && (sameFrame || len(k.bytes)-k.start < targetBytes && !k.full())
 }
 
 // fits reports whether the open chunk can take an entry of that size. If not, and
@@ -181,7 +200,7 @@ func (k *chunker) closeChunk() {
 	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived.UnixMilli(), k.messages
 	chunk.Bytes = chunk.end - chunk.start - chunk.HeadBytes() + k.inserted
 	k.chunks = append(k.chunks, chunk)
-	k.messages, k.inserted, k.maxMessages = 0, 0, streamwire.MaxChunkMessages
+	k.messages, k.inserted, k.quickEnd, k.maxMessages = 0, 0, 0, streamwire.MaxChunkMessages
 }
 
 // appendEncoded appends the encoder's skeleton with the body in its gaps. A large body is left to be inserted as it is sent.
@@ -207,7 +226,7 @@ func (k *chunker) appendEncoded(m *stream.Message) {
 // release ends a round.
 func (k *chunker) release() {
 	k.outgoing.release()
-	k.messages, k.inserted = 0, 0
+	k.messages, k.inserted, k.quickEnd = 0, 0, 0
 	if cap(k.encoder.Skeleton) > keptSkeletonBytes {
 		k.encoder = amqp10.Encoder{}
 	}

@@ -16,6 +16,9 @@ const (
 	modestWriteBytes = 16 << 10
 	// targetBytes is where gathering stops. It leaves room for the rest of an ordinary publish frame.
 	targetBytes = memory.WriteBufferBytes / 2
+	// wideTargetBytes is that for a wide buffer. Each round pays for finding its
+	// place in the store, but what it gathers should stay in the processor's cache.
+	wideTargetBytes = 320 << 10
 )
 
 // outgoing is the deliver frames of one round. It holds a buffer only until they are sent.
@@ -27,6 +30,8 @@ type outgoing struct {
 	wide     *memory.WideBuffer
 	// stuck is set once the buffer has been found too small.
 	stuck bool
+	// behind is set if the round before reached the target, as in a replay, so that this one asks for a wide buffer.
+	behind bool
 
 	chunks []builtChunk
 	// insertions are the large bodies. Each is read from the store twice, a part
@@ -51,7 +56,7 @@ func (o *outgoing) empty() bool { return len(o.bytes) == 0 }
 
 // full reports whether no more should be started.
 func (o *outgoing) full() bool {
-	return o.stuck || len(o.bytes) >= targetBytes || len(o.insertions) > 0
+	return o.stuck || len(o.bytes) >= wideTargetBytes || o.wide == nil && len(o.bytes) >= targetBytes || len(o.insertions) > 0
 }
 
 // ensure makes room for more bytes. If the budget has none to lend, it fails if it may.
@@ -61,6 +66,13 @@ func (o *outgoing) ensure(bytes int, mayFail bool) bool {
 
 func (o *outgoing) grow(needed int, mayFail bool) bool {
 	budget := o.connection.options.Memory
+	if o.bytes == nil && o.behind {
+		o.wide = budget.TakeWideBuffer(false)
+		if o.wide != nil {
+			o.bytes = o.wide[:0] // which is more than any one message needs
+			return true
+		}
+	}
 	if o.bytes == nil && needed <= memory.WriteBufferBytes {
 		o.borrowed = budget.TakeWriteBuffer()
 		if o.borrowed != nil {
@@ -69,7 +81,7 @@ func (o *outgoing) grow(needed int, mayFail bool) bool {
 		}
 	}
 	if o.bytes != nil && o.wide == nil && needed <= len(memory.WideBuffer{}) {
-		o.wide = budget.TakeWideBuffer()
+		o.wide = budget.TakeWideBuffer(true)
 		if o.wide != nil {
 			o.bytes = append(o.wide[:0], o.bytes...)
 			return true
@@ -101,12 +113,13 @@ func (o *outgoing) release() {
 	if o.wide != nil {
 		budget.GiveWideBuffer(o.wide)
 	}
+	behind := len(o.bytes) >= targetBytes
 	o.dropInsertions(0)
 	chunks := o.chunks[:0]
 	if cap(chunks) > keptChunks {
 		chunks = nil
 	}
-	*o = outgoing{connection: o.connection, chunks: chunks}
+	*o = outgoing{connection: o.connection, chunks: chunks, behind: behind}
 }
 
 // send writes the frames and then the chunks. If a body cannot be read, it sends none of the chunks.
@@ -131,9 +144,9 @@ func (o *outgoing) send(frames []byte) error {
 	return o.write(o.bytes[start:])
 }
 
-// write sends in pieces no larger than a write buffer or two, so that a slow client's progress shows.
+// write sends more than an ordinary round in pieces, so that a slow client's progress shows.
 func (o *outgoing) write(bytes []byte) error {
-	for piece := range slices.Chunk(bytes, 2*memory.WriteBufferBytes) {
+	for piece := range slices.Chunk(bytes, 4*memory.WriteBufferBytes) {
 		if _, err := o.connection.socket.Write(piece); err != nil {
 			return brokenError{err}
 		}
