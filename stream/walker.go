@@ -124,6 +124,9 @@ func (w *walker) checkReaches(offset int64) bool {
 func (w *walker) read(from int64, m *Message, visit func(*Message) bool) (finished bool) {
 	return w.load(func(chunk []byte) error {
 		m.store = w.log.store
+		if from <= w.chunk.First && !w.atTail {
+			preload(chunk)
+		}
 		reader := format.ReadChunk(chunk, from)
 		for reader.Next(&m.record) {
 			m.show()
@@ -134,6 +137,21 @@ func (w *walker) read(from int64, m *Message, visit func(*Message) bool) (finish
 		finished = true
 		return reader.Err()
 	}) && finished
+}
+
+// cacheLineBytes is the unit in which processors fetch memory.
+const cacheLineBytes = 64
+
+// preload brings a chunk into the processor's cache. Each record says where the
+// next one starts, so reading them would wait for memory once for each, while
+// these loads overlap. The result and the directive keep them from being optimised away.
+//
+//go:noinline
+func preload(chunk []byte) (sum byte) {
+	for at := 0; at < len(chunk); at += cacheLineBytes {
+		sum += chunk[at]
+	}
+	return sum
 }
 
 // load shows the current chunk's bytes to use, and reports whether all is well.
