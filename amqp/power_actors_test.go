@@ -3,6 +3,7 @@ package amqp_test
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strconv"
 	"time"
@@ -13,20 +14,22 @@ import (
 )
 
 var actorKinds = []struct {
-	name   string
+	name string
+	// timed is set if the model needs the server's clock to be nearly right.
+	timed  bool
 	create func() actor
 }{
-	{"a sync stream", func() actor { return &streamActor{name: "sync"} }},
-	{"an async stream", func() actor { return &streamActor{name: "async", async: true} }},
-	{"retention", func() actor { return &streamActor{name: "trimmed", maxLength: 5} }},
-	{"producer sequences", func() actor { return &streamActor{name: "sequenced", sequenced: true} }},
-	{"the stream protocol", func() actor { return &protocolActor{offset: *newJourney()} }},
-	{"a queue", func() actor { return &workActor{name: "queue"} }},
-	{"a group", func() actor { return &workActor{name: "events", group: true} }},
-	{"a cursor", func() actor { return &cursorActor{} }},
-	{"transactions", func() actor { return &transactionActor{} }},
-	{"delays", func() actor { return &delayActor{promised: map[int]bool{}} }},
-	{"topology", func() actor { return &topologyActor{journey: journey{states: []string{roomsText(nil)}}} }},
+	{"a sync stream", false, func() actor { return &streamActor{name: "sync"} }},
+	{"an async stream", false, func() actor { return &streamActor{name: "async", async: true} }},
+	{"retention", false, func() actor { return &streamActor{name: "trimmed", maxLength: 5} }},
+	{"producer sequences", false, func() actor { return &streamActor{name: "sequenced", sequenced: true} }},
+	{"the stream protocol", false, func() actor { return &protocolActor{offset: *newJourney()} }},
+	{"a queue", true, func() actor { return &workActor{name: "queue"} }},
+	{"a group", true, func() actor { return &workActor{name: "events", group: true} }},
+	{"a cursor", false, func() actor { return &cursorActor{} }},
+	{"transactions", false, func() actor { return &transactionActor{} }},
+	{"delays", true, func() actor { return &delayActor{promised: map[int]bool{}, late: map[int]bool{}} }},
+	{"topology", false, func() actor { return &topologyActor{journey: journey{states: []string{roomsText(nil)}}} }},
 }
 
 // streamActor writes a stream, and follows it.
@@ -87,7 +90,7 @@ func (a *streamActor) step(l *life) {
 	}
 	l.publish("", a.name, messages, func(index int) {
 		promise := func() { a.promised = max(a.promised, first+index+1) }
-		if a.async {
+		if a.async && !l.replicated {
 			a.lazy.add(200*time.Millisecond, promise)
 		} else {
 			promise()
@@ -102,7 +105,10 @@ func (a *streamActor) awaitDeliveries(l *life, messages []amqp091.Publishing) {
 	}
 	for timeout := time.After(time.Second); ; {
 		select {
-		case d := <-a.live:
+		case d, open := <-a.live:
+			if !l.expect(open, "the consumer of %s was closed", a.name) {
+				return
+			}
 			end := int(d.Headers["x-stream-offset"].(int64)) + 1
 			if l.promised() {
 				a.promised = max(a.promised, end)
@@ -111,7 +117,7 @@ func (a *streamActor) awaitDeliveries(l *life, messages []amqp091.Publishing) {
 				return
 			}
 		case <-timeout:
-			l.require(false, "%s never delivered offset %d", a.name, len(a.sent)-1)
+			l.expect(false, "%s never delivered offset %d", a.name, len(a.sent)-1)
 			return
 		}
 	}
@@ -155,12 +161,12 @@ func (a *workActor) check(l *life) {
 	channel, deliveries := a.subscribe(l, 65535)
 	defer channel.Close() // last, as what is held cannot die in the meantime
 	found, latest := whereabouts{}, map[int]int{}
-	for _, id := range found.add(l, waiting, collect(deliveries, 2*retryDelay)) {
+	for _, id := range found.add(l, waiting, collect(deliveries, 2*retryDelay+2*l.skew)) {
 		l.require(a.group || id >= latest[id%priorities], "%s has %d after %d", a.name, id, latest[id%priorities])
 		latest[id%priorities] = id
 	}
 	// A group's dead stream is made on demand, which is under test too.
-	if _, err := l.vhost().Queue(a.deadStream()); err == nil {
+	if l.exists(a.deadStream()) {
 		found.add(l, dead, l.look(a.deadStream()))
 	}
 	found.check(l, a.name, a.journeys)
@@ -293,6 +299,8 @@ const longestDelay = 2 * time.Second
 type delayActor struct {
 	due      []time.Time
 	promised map[int]bool
+	// late are those that a cluster may have got after they were due, and so routed like any other.
+	late map[int]bool
 }
 
 func (*delayActor) route(id int) (exchange, places string) {
@@ -311,15 +319,15 @@ func (a *delayActor) check(l *life) {
 	time.Sleep(time.Until(time.Now().Truncate(time.Millisecond).Add(1500 * time.Microsecond)))
 	found := whereabouts{}
 	for _, name := range []string{"early", "late", "runnel.unroutable"} {
-		if _, err := l.vhost().Queue(name); err == nil {
-			ids := found.add(l, name, l.look(name))
+		if l.exists(name) {
+			ids := slices.DeleteFunc(found.add(l, name, l.look(name)), func(id int) bool { return a.late[id] })
 			l.require(slices.IsSortedFunc(ids, func(x, y int) int { return a.due[x].Compare(a.due[y]) }), "%s is not in due order: %v", name, ids)
 		}
 	}
 	for id, due := range a.due {
 		_, places := a.route(id)
-		isDue, state := due.Before(time.Now()), found.state(id)
-		l.require(state == places && isDue || state == nowhere && (!isDue || !a.promised[id]), "delayed message %d, due in %v, is in %q", id, time.Until(due), state)
+		mayBeDue, isDue, state := due.Before(time.Now().Add(l.skew)), due.Before(time.Now().Add(-l.skew)), found.state(id)
+		l.require(state == places && mayBeDue || state == nowhere && (!isDue || !a.promised[id]), "delayed message %d, due in %v, is in %q", id, time.Until(due), state)
 		if state != nowhere && l.promised() {
 			a.promised[id] = true
 		}
@@ -327,11 +335,15 @@ func (a *delayActor) check(l *life) {
 }
 
 func (a *delayActor) step(l *life) {
-	id, due := len(a.due), time.Now().Add(oneOf(l.random, 2*time.Millisecond, 200*time.Millisecond, longestDelay)).Truncate(time.Millisecond)
+	id, due := len(a.due), time.Now().Add(l.skew+oneOf(l.random, 2*time.Millisecond, 200*time.Millisecond, longestDelay)).Truncate(time.Millisecond)
 	message := numbered(id)
 	a.due, message.Headers = append(a.due, due), amqp091.Table{"x-deliver-at": due.UnixMilli()}
 	exchange, _ := a.route(id)
-	l.publish(exchange, "", []amqp091.Publishing{message}, func(int) { a.promised[id] = true })
+	a.late[id] = l.replicated
+	l.publish(exchange, "", []amqp091.Publishing{message}, func(int) {
+		a.late[id] = a.late[id] && !time.Now().Add(l.skew).Before(due)
+		a.promised[id] = !a.late[id] || exchange == "amq.fanout"
+	})
 }
 
 // topologyActor makes, binds, fills and deletes streams and queues.
@@ -341,7 +353,7 @@ type topologyActor struct {
 }
 
 type roomState struct {
-	messages int64
+	messages int
 	bound    bool
 }
 
@@ -350,16 +362,13 @@ func roomsText(rooms map[string]roomState) string { return fmt.Sprint(rooms) }
 func (a *topologyActor) check(l *life) {
 	a.rooms = map[string]roomState{}
 	for index := range 3 {
-		if q, err := l.vhost().Queue("room" + strconv.Itoa(index)); err == nil {
-			stats, err := q.Stats()
-			amqptest.Check(l.t, err)
-			a.rooms[q.Name] = roomState{messages: stats.Ready}
+		if name := "room" + strconv.Itoa(index); l.exists(name) {
+			a.rooms[name] = roomState{messages: l.channel.Count(name)}
 		}
 	}
-	for _, binding := range l.vhost().Bindings() {
-		if binding.Source == "amq.topic" {
-			a.rooms[binding.Destination] = roomState{a.rooms[binding.Destination].messages, true}
-		}
+	bindings, _ := call[[]struct{ Destination string }](l, http.MethodGet, "/api/exchanges/%2F/amq.topic/bindings/source", "")
+	for _, binding := range bindings {
+		a.rooms[binding.Destination] = roomState{a.rooms[binding.Destination].messages, true}
 	}
 	a.journey.arrive(l, "the topology", roomsText(a.rooms))
 }
@@ -367,25 +376,31 @@ func (a *topologyActor) check(l *life) {
 func (a *topologyActor) step(l *life) {
 	name := "room" + strconv.Itoa(l.random.IntN(3))
 	room, exists := a.rooms[name]
+	var promise func()
+	attempt := func(room roomState) {
+		a.rooms[name] = room
+		promise = a.journey.attempt(roomsText(a.rooms))
+	}
 	switch choice := l.random.IntN(4); {
 	case !exists:
-		a.rooms[name] = room
+		attempt(room)
 		l.channel.DeclareQueue(name, amqp091.Table{"x-queue-type": oneOf(l.random, "stream", "classic", "quorum")})
 	case choice == 0:
 		delete(a.rooms, name)
+		promise = a.journey.attempt(roomsText(a.rooms))
 		_, err := l.channel.QueueDelete(name, false, false, false)
 		amqptest.Check(l.t, err)
 	case !room.bound:
-		a.rooms[name] = roomState{room.messages, true}
+		attempt(roomState{room.messages, true})
 		amqptest.Check(l.t, l.channel.QueueBind(name, name, "amq.topic", false, nil))
 	case choice == 1:
-		a.rooms[name] = roomState{room.messages, false}
+		attempt(roomState{room.messages, false})
 		amqptest.Check(l.t, l.channel.QueueUnbind(name, name, "amq.topic", nil))
 	default:
-		a.rooms[name] = roomState{room.messages + 1, true}
+		attempt(roomState{room.messages + 1, true})
 		l.channel.Send("amq.topic", name, numbered(l.random.IntN(100)))
 	}
-	if promise := a.journey.attempt(roomsText(a.rooms)); l.promised() {
+	if l.promised() {
 		promise()
 	}
 }

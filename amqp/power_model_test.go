@@ -2,41 +2,16 @@ package amqp_test
 
 import (
 	"bytes"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/amqp/internal/amqptest"
-	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/stream"
 )
-
-// actor is a client with queues of its own, and a model of them that outlives the server.
-type actor interface {
-	// check declares the queues, and holds them to the model.
-	check(*life)
-	step(*life)
-}
-
-// life is what an actor has from a start of the server to the next cut.
-type life struct {
-	*powerSupply
-	t       *testing.T
-	random  *rand.Rand
-	server  *amqptest.Server
-	channel *amqptest.Channel
-}
-
-func (l *life) vhost() *broker.VHost {
-	v, err := l.server.AMQP.Internals().VHost(broker.DefaultVHost)
-	amqptest.Check(l.t, err)
-	return v
-}
 
 // numbered makes the message that an ID stands for. Sizes vary so as to fill tails, chunks and large bodies.
 func numbered(id int) amqp091.Publishing {
@@ -63,7 +38,7 @@ func (l *life) publish(exchange, key string, messages []amqp091.Publishing, conf
 		confirmations = append(confirmations, confirmation)
 	}
 	for index, confirmation := range confirmations {
-		if l.require(confirmation.Wait(), "a publish to %s was refused", key) && l.promised() {
+		if l.expect(confirmation.Wait(), "a publish to %s was refused", key) && l.promised() {
 			confirmed(index)
 		}
 	}
@@ -145,16 +120,18 @@ func (w whereabouts) check(l *life, name string, journeys []*journey) {
 type lazyPromises []lazyPromise
 
 type lazyPromise struct {
-	due  time.Time
-	keep func()
+	made, due time.Time
+	keep      func()
 }
 
 func (p *lazyPromises) add(wait time.Duration, keep func()) {
-	*p = append(*p, lazyPromise{time.Now().Add(wait), keep})
+	*p = append(*p, lazyPromise{time.Now(), time.Now().Add(wait), keep})
 }
 
 func (p *lazyPromises) mature(l *life) {
 	for ; len(*p) > 0 && time.Now().After((*p)[0].due) && l.promised(); *p = (*p)[1:] {
-		(*p)[0].keep()
+		if l.calmSince((*p)[0].made) {
+			(*p)[0].keep()
+		}
 	}
 }

@@ -77,7 +77,7 @@ func (a *protocolActor) step(l *life) {
 			err = new(sw.Chunk).ParseDeliver(frame, func(offset int64, _ []byte) { delivered = int(offset) + 1 })
 		} else if err == nil {
 			err = sw.ParseOutcomes(frame, func(_ sw.ID, id uint64, code sw.Code) {
-				l.require(code == sw.OK, "publish %d: %v", id, code)
+				l.expect(code == sw.OK, "publish %d: %v", id, code)
 				confirmed = int(id) + 1
 			})
 		}

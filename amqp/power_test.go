@@ -136,7 +136,7 @@ func (r *powerRun) live(t *testing.T, files *vfs.MemFS, operations int) *vfs.Mem
 	synctest.Wait() // for what fell due during the outage
 	var working sync.WaitGroup
 	for _, each := range r.actors {
-		l := &life{powerSupply: power, t: t, random: fork(r.random), server: server}
+		l := &life{referee: power, t: t, random: fork(r.random), server: singleServer{server}}
 		working.Go(func() {
 			l.channel = server.Channel()
 			defer l.channel.Connection.Close()
@@ -193,7 +193,8 @@ func (p *powerSupply) on() bool {
 	return p.left == nil
 }
 
-// promised reports whether what a client has just been told binds the next life.
+func (*powerSupply) calmSince(time.Time) bool { return true }
+
 func (p *powerSupply) promised() bool {
 	p.run.mu.Lock()
 	defer p.run.mu.Unlock()
@@ -203,7 +204,10 @@ func (p *powerSupply) promised() bool {
 	return p.left == nil
 }
 
-// require records a broken promise.
+func (p *powerSupply) expect(happened bool, format string, arguments ...any) bool {
+	return p.require(happened, format, arguments...)
+}
+
 func (p *powerSupply) require(kept bool, format string, arguments ...any) bool {
 	if !kept {
 		p.run.mu.Lock()
