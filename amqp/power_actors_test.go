@@ -165,6 +165,17 @@ func (a *workActor) check(l *life) {
 		l.require(a.group || id >= latest[id%priorities], "%s has %d after %d", a.name, id, latest[id%priorities])
 		latest[id%priorities] = id
 	}
+	// A connection that breaks, as one to a follower can, counts a failure, and a last try after that goes to a member alone.
+	for more := a.group && l.replicated; more; {
+		channel, deliveries := a.subscribe(l, 65535)
+		defer channel.Close()
+		more = len(found.add(l, waiting, collect(deliveries, time.Nanosecond))) > 0
+	}
+	for _, each := range a.journeys {
+		if a.group && l.replicated && slices.Contains(each.states[each.promised:], waiting) {
+			each.attempt(dead)
+		}
+	}
 	// A group's dead stream is made on demand, which is under test too.
 	if l.exists(a.deadStream()) {
 		found.add(l, dead, l.look(a.deadStream()))
