@@ -32,7 +32,12 @@ type process struct {
 
 func startProcess(b *testing.B, environment ...string) *process {
 	b.Helper()
-	p := &process{b: b, binary: buildServer(b), dir: b.TempDir(), environment: environment}
+	return startBinary(b, buildServer(b), environment...)
+}
+
+func startBinary(b *testing.B, binary string, environment ...string) *process {
+	b.Helper()
+	p := &process{b: b, binary: binary, dir: b.TempDir(), environment: environment}
 	p.start()
 	b.Cleanup(func() { p.stop(syscall.SIGKILL) })
 	return p

@@ -83,6 +83,11 @@ func (c *Connection) queueConfirms(ticket stream.Ticket) {
 	}
 	c.mu.Unlock()
 	c.abandonConfirms()
+	c.watchCommit(ticket)
+}
+
+func (c *Connection) watchCommit(ticket stream.Ticket) {
+	c.pacer.watched = ticket
 	c.commits.Notify(ticket, c.commitEnded)
 }
 
@@ -91,6 +96,10 @@ func (c *Connection) queueConfirms(ticket stream.Ticket) {
 func (c *Connection) onCommitEnded(err error) {
 	if err != nil {
 		c.Interrupt(err)
+		return
+	}
+	if c.pacer.holding.Load() {
+		signal(c.pacer.synced)
 		return
 	}
 	c.writer.wake()

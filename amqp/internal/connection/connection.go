@@ -59,6 +59,7 @@ type Connection struct {
 	session *broker.Session
 
 	input     input
+	pacer     pacer
 	publisher *broker.Publisher
 	// publishing are the channels with publishes that the publisher has not committed.
 	publishing []*channel

@@ -50,6 +50,7 @@ func (in *input) fill(busy bool) error {
 	c.clientsTurn.Store(true)
 	defer c.clientsTurn.Store(false)
 	now := time.Now()
+	c.pace(now)
 	if busy || in.busyAt.IsZero() && in.frames.Grown() {
 		in.busyAt = now
 	}

@@ -129,6 +129,7 @@ func (ch *channel) publish(body []byte) error {
 	if ch.transaction != nil {
 		return ch.hold(message)
 	}
+	c.pacer.messages++
 	fate, err := c.publisher.Publish(&message)
 	if err != nil {
 		return err
@@ -173,6 +174,7 @@ func (c *Connection) commit() (stream.Ticket, error) {
 		c.abandonConfirms()
 		return 0, err
 	}
+	c.noteCommit(ticket)
 	if len(c.publishing) > 0 {
 		c.queueConfirms(ticket)
 	}

@@ -41,7 +41,7 @@ func (c *Connection) read() error {
 func (c *Connection) flush() error {
 	_, err := c.commit()
 	if c.answered {
-		c.answered = false
+		c.answered, c.pacer.mixed = false, true
 		c.writer.writeInline()
 	}
 	return err

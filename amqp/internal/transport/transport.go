@@ -19,6 +19,9 @@ import (
 // alertTime is how long Close waits to send the end of TLS.
 const alertTime = 250 * time.Millisecond
 
+// ignoredBytes may arrive unannounced. Much more would make Linux resize the socket's buffer.
+const ignoredBytes = 32 << 10
+
 // Secured is a net.Conn whose client may have used TLS, as a *tls.Conn is. If the
 // client did not, HandshakeComplete is false.
 type Secured interface {
@@ -43,13 +46,15 @@ type Socket struct {
 	net.Conn
 	poller *Poller
 	// tryWrite is nil if every write may wait.
-	tryWrite       func([]byte) int
+	tryWrite func([]byte) int
+	// setLowWater is nil unless the socket is plain TCP.
+	setLowWater    func(bytes int)
 	received, sent atomic.Int64
 }
 
 // NewSocket wraps a connection. All of a server's sockets share one poller.
 func NewSocket(conn net.Conn, poller *Poller) *Socket {
-	return &Socket{Conn: conn, poller: poller, tryWrite: nonblockingWriter(conn)}
+	return &Socket{Conn: conn, poller: poller, tryWrite: nonblockingWriter(conn), setLowWater: lowWaterSetter(conn)}
 }
 
 // Name is how logs and the management API call the connection.
@@ -104,6 +109,19 @@ func (s *Socket) TryWrite(bytes []byte) int {
 	count := s.tryWrite(bytes)
 	s.countSent(count)
 	return count
+}
+
+// IgnoreArrivals is for a reader that will not read for a while. Go wakes a thread
+// for every packet, even with nobody waiting, unless the kernel keeps quiet about
+// them. It must be called with false before the next Read.
+func (s *Socket) IgnoreArrivals(ignore bool) {
+	switch {
+	case s.setLowWater == nil:
+	case ignore:
+		s.setLowWater(ignoredBytes)
+	default:
+		s.setLowWater(1)
+	}
 }
 
 func (s *Socket) countSent(bytes int) {

@@ -176,6 +176,9 @@ func (r *Reader) Next() (Frame, error) {
 	}
 }
 
+// Filled reports whether the last read filled the buffer, so that more may be waiting.
+func (r *Reader) Filled() bool { return r.end == len(r.buffer) }
+
 // Borrowing reports whether the Reader holds a large buffer.
 func (r *Reader) Borrowing() bool { return r.large != nil }
 
