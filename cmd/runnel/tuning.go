@@ -64,17 +64,36 @@ func steerCollector(ctx context.Context, plan *memoryPlan) {
 		return
 	}
 	var limit collectorLimit
-	for ctx.Err() == nil {
-		least, changed := plan.bytes()
-		limit.least = least
-		debug.SetMemoryLimit(limit.next(liveBytes()))
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	collected := nextCollection()
+	lasting, floor := limit.next(liveBytes()), int64(0)
+	for {
+		debug.SetMemoryLimit(max(lasting, floor))
 		select {
 		case <-ctx.Done():
-		case <-changed:
-		case <-time.After(time.Second):
+			return
+		case <-ticker.C:
+			lasting = limit.next(liveBytes())
+		case <-collected:
+			collected = nextCollection()
+			floor = roomToGrow(liveBytes(), sumMetrics("/gc/scan/heap:bytes"))
 		}
 	}
 }
+
+// nextCollection returns a channel that is closed soon after the next collection.
+func nextCollection() <-chan struct{} {
+	collected := make(chan struct{})
+	// An object with a pointer is never packed together with others that may live on.
+	runtime.AddCleanup(new(*byte), func(c chan struct{}) { close(c) }, collected)
+	return collected
+}
+
+// roomToGrow is the least limit under which collecting costs no more than a fixed
+// share of allocating, however fast the heap grows, as it does at start-up and in imports.
+// A collection's cost follows the memory that has pointers, so a burst of bodies earns no room.
+func roomToGrow(live, withPointers int64) int64 { return live + min(live, withPointers)*2/3 }
 
 // collectorLimit stays clear of the memory that lasts. Very many connections or
 // streams outgrow any fixed limit, under which the collector would never rest.
@@ -89,8 +108,13 @@ func (l *collectorLimit) next(live int64) int64 {
 	return max(l.least, slices.Min(l.recent[:])*3/2)
 }
 
-func liveBytes() (total int64) {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+func liveBytes() int64 { return sumMetrics("/gc/heap/live:bytes", "/memory/classes/heap/stacks:bytes") }
+
+func sumMetrics(names ...string) (total int64) {
+	samples := make([]metrics.Sample, len(names))
+	for index, name := range names {
+		samples[index].Name = name
+	}
 	metrics.Read(samples)
 	for _, sample := range samples {
 		total += int64(sample.Value.Uint64())

@@ -1,6 +1,9 @@
 package main
 
-import "testing"
+import (
+	"runtime"
+	"testing"
+)
 
 func TestOnlyLastingMemoryRaisesTheCollectorsLimit(t *testing.T) {
 	limit := collectorLimit{least: 100}
@@ -10,6 +13,16 @@ func TestOnlyLastingMemoryRaisesTheCollectorsLimit(t *testing.T) {
 	equal(t, limit.next(1000), 1500)
 	equal(t, limit.next(10), 100)
 	equal(t, liveBytes() > 0, true)
+}
+
+func TestAGrowingTopologyGetsRoomAtEachCollection(t *testing.T) {
+	equal(t, roomToGrow(900, 900), 1500)
+	equal(t, roomToGrow(900, 30), 920)
+	equal(t, roomToGrow(900, 2000), 1500)
+	collected := nextCollection()
+	runtime.GC()
+	<-collected
+	equal(t, sumMetrics("/gc/scan/heap:bytes") > 0, true)
 }
 
 func TestOnlySmallMachinesGetMoreThreadsThanCores(t *testing.T) {
