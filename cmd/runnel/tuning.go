@@ -67,14 +67,17 @@ func steerCollector(ctx context.Context, plan *memoryPlan) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	collected := nextCollection()
-	lasting, floor := limit.next(liveBytes()), int64(0)
+	var floor int64
 	for {
-		debug.SetMemoryLimit(max(lasting, floor))
+		least, changed := plan.bytes()
+		limit.least = least
+		debug.SetMemoryLimit(max(limit.current(), floor))
 		select {
 		case <-ctx.Done():
 			return
+		case <-changed:
 		case <-ticker.C:
-			lasting = limit.next(liveBytes())
+			limit.next(liveBytes())
 		case <-collected:
 			collected = nextCollection()
 			floor = roomToGrow(liveBytes(), sumMetrics("/gc/scan/heap:bytes"))
@@ -105,8 +108,10 @@ type collectorLimit struct {
 func (l *collectorLimit) next(live int64) int64 {
 	copy(l.recent[1:], l.recent[:])
 	l.recent[0] = live
-	return max(l.least, slices.Min(l.recent[:])*3/2)
+	return l.current()
 }
+
+func (l *collectorLimit) current() int64 { return max(l.least, slices.Min(l.recent[:])*3/2) }
 
 func liveBytes() int64 { return sumMetrics("/gc/heap/live:bytes", "/memory/classes/heap/stacks:bytes") }
 
