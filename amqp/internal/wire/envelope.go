@@ -133,3 +133,16 @@ func ParseDeliveryTag(payload []byte) (uint64, error) {
 	tag := d.uint64()
 	return tag, d.err
 }
+
+// ParseDeliver is ParseDeliveryTag, and also returns the start of an Envelope, which shares the payload.
+func ParseDeliver(payload []byte) (tag uint64, address []byte, err error) {
+	d := decoder{data: payload}
+	d.take(4)
+	d.short()
+	tag = d.uint64()
+	d.uint8()
+	address = d.data
+	d.short()
+	d.short()
+	return tag, slices.Clip(address[:len(address)-len(d.data)]), d.err
+}

@@ -176,6 +176,11 @@ func (h Headers) AppendInteger(name string, value int64) Headers {
 	return bigEndian.AppendUint64(append(appendShort(h, name), 'l'), uint64(value))
 }
 
+// AppendText appends an entry of type S.
+func (h Headers) AppendText(name string, text []byte) Headers {
+	return appendLong(append(appendShort(h, name), 'S'), text)
+}
+
 // Append appends an entry with any value that a Table may hold.
 func (h Headers) Append(name string, value any) Headers {
 	return appendValue(appendShort(h, name), value)
