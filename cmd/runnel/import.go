@@ -6,11 +6,10 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"maps"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/urfave/cli/v2"
-
-	"github.com/runnel/runnel/cmd/runnel/internal/record"
 )
 
 func importCommand() *cli.Command {
@@ -19,8 +18,11 @@ func importCommand() *cli.Command {
 		Usage:     "append the messages in a file of JSON lines to a stream",
 		ArgsUsage: "NAME [FILE]",
 		Description: "Reads what export writes, from FILE or standard input. A file is checked whole before\n" +
-			"anything is sent. Messages go to this stream alone, at once and in order, with new offsets.",
+			"anything is sent. Messages go to this stream alone, at once and in order, with new offsets\n" +
+			"unless --keep-offsets is given.",
 		Flags: withTargetFlags(
+			switchFlag("keep-offsets", "store each message at its own offset, with its exchange and routing key"),
+			switchFlag("keep-times", "with --keep-offsets, also keep each message's arrival time"),
 			switchFlag("drop-sequences", "drop producer sequences, so that no message is taken for a duplicate"),
 			switchFlag("drop-user-id", "drop the user_id property, which only that user or an impersonator may publish"),
 		),
@@ -29,21 +31,30 @@ func importCommand() *cli.Command {
 }
 
 func importMessages(c *cli.Context) error {
+	keep, err := readKeeping(c)
+	if err != nil {
+		return err
+	}
 	in, err := openInput(c.Args().Get(1))
 	if err != nil {
 		return err
 	}
 	defer in.close()
-	i := importer{stream: c.Args().First(), dropSequences: c.Bool("drop-sequences"), dropUserID: c.Bool("drop-user-id")}
+	i := importer{stream: c.Args().First(), keep: keep, dropSequences: c.Bool("drop-sequences"), dropUserID: c.Bool("drop-user-id")}
 	i.publisher, err = openPublisher(c, i.stream)
 	if err != nil {
 		return err
 	}
 	defer i.close()
+	if keep.offsets {
+		if err := i.prepareToKeep(); err != nil {
+			return err
+		}
+	}
 
 	total := int64(unknownTotal)
 	if in.size != unknownTotal {
-		total, err = checkRecords(c, io.NewSectionReader(in, in.start, in.size))
+		total, err = checkRecords(c, io.NewSectionReader(in, in.start, in.size), keep)
 		if err != nil {
 			return fmt.Errorf("%w (nothing was imported)", err)
 		}
@@ -60,7 +71,10 @@ func importMessages(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	note(c, "imported %s into %s", plural(i.confirmed, "message"), i.stream)
+	note(c, "imported %s into %s", plural(i.confirmed-i.passed, "message"), i.stream)
+	if i.passed > 0 {
+		note(c, "skipped %s below offset %d, which the stream had reached already", plural(i.passed, "message"), i.end)
+	}
 	if i.undelayed > 0 {
 		note(c, "dropped the delay header of %s, to keep the order", plural(i.undelayed, "message"))
 	}
@@ -71,7 +85,7 @@ func importMessages(c *cli.Context) error {
 }
 
 // checkRecords counts a file's messages, or names its first bad line.
-func checkRecords(c *cli.Context, file *io.SectionReader) (messages int64, err error) {
+func checkRecords(c *cli.Context, file *io.SectionReader, keep keeping) (messages int64, err error) {
 	bar := byteProgress(c, "checking", file.Size())
 	defer bar.clear()
 	for l, err := range readLines(bar.counting(file)) {
@@ -81,7 +95,7 @@ func checkRecords(c *cli.Context, file *io.SectionReader) (messages int64, err e
 		if l.blank() {
 			continue
 		}
-		if _, err := record.Decode(l.text); err != nil {
+		if _, _, err := keep.decode(l.text); err != nil {
 			return 0, fmt.Errorf("line %d: %w", l.number, err)
 		}
 		messages++
@@ -97,23 +111,38 @@ type importer struct {
 	// funnel is an exchange that leads only to the stream, or empty until one is needed.
 	funnel               string
 	undelayed, sequenced int
+
+	keep keeping
+	// end is the stream's next offset before an import that keeps offsets, and passed counts the records below it.
+	end    int64
+	passed int
 }
 
 func (i *importer) importLine(l line) error {
-	m, err := record.Decode(l.text)
+	m, place, err := i.keep.decode(l.text)
 	if err != nil {
 		return err
+	}
+	if i.dropSequences {
+		dropHeaders(m.Headers, "x-stream-producer", "x-stream-sequence")
+	}
+	if i.dropUserID {
+		m.UserId = ""
+	}
+	dropHeaders(m.Headers, "x-stream-at-offset", "x-stream-at-time", "x-stream-at-exchange", "x-stream-at-routing-key", "x-stream-at-encoding")
+	if place != nil { // then the server obeys none of its other headers
+		if i.keep.next <= i.end {
+			i.passed++
+		}
+		maps.Copy(place, m.Headers)
+		m.Headers = place
+		return i.send(l, "", i.stream, m.Publishing)
 	}
 	if dropHeaders(m.Headers, "x-delay-level", "x-deliver-at") {
 		i.undelayed++
 	}
-	if i.dropSequences {
-		dropHeaders(m.Headers, "x-stream-producer", "x-stream-sequence")
-	} else if m.Headers["x-stream-sequence"] != nil {
+	if m.Headers["x-stream-sequence"] != nil {
 		i.sequenced++
-	}
-	if i.dropUserID {
-		m.UserId = ""
 	}
 	// The default exchange would replace a routing key that consumers may rely
 	// on, and would obey CC and BCC by copying the message to other queues.

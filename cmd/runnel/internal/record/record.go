@@ -13,6 +13,7 @@ import (
 	"io"
 	"maps"
 	"reflect"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -33,8 +34,8 @@ type Message struct {
 }
 
 type record struct {
-	// Offset and Timestamp, the arrival in milliseconds, are given afresh on
-	// import, so whatever another tool has made of them is no error.
+	// Offset and Timestamp, the arrival in milliseconds, are usually given afresh
+	// on import, so whatever another tool has made of them is no error.
 	Offset          any        `json:"offset"`
 	Timestamp       any        `json:"timestamp,omitempty"`
 	Exchange        shortText  `json:"exchange"`
@@ -103,12 +104,37 @@ func published(headers amqp091.Table) amqp091.Table {
 // Decode reads a record. Only its payload is required. A field that it does
 // not know is an error, as that is most likely a misspelt one.
 func Decode(line []byte) (Message, error) {
+	return new(record).decode(line)
+}
+
+// Place is where a record's message was in its stream. Each field is nil unless the record has a whole number, 0 or more.
+type Place struct {
+	// Arrival is in milliseconds since 1970.
+	Offset, Arrival *int64
+}
+
+// DecodePlaced is Decode, and also returns the message's place.
+func DecodePlaced(line []byte) (Message, Place, error) {
+	var r record
+	m, err := r.decode(line)
+	return m, Place{Offset: wholeNumber(r.Offset), Arrival: wholeNumber(r.Timestamp)}, err
+}
+
+// wholeNumber also reads one in quotes, as some tools write all that is 64 bits wide.
+func wholeNumber(value any) *int64 {
+	number, err := strconv.ParseInt(fmt.Sprint(value), 10, 64)
+	if err != nil || number < 0 {
+		return nil
+	}
+	return &number
+}
+
+func (r *record) decode(line []byte) (Message, error) {
 	// Files that are joined keep a byte-order mark where each began.
 	if line = bytes.TrimLeft(line, "\uFEFF \t"); bytes.HasPrefix(line, []byte("[")) {
 		return Message{}, errors.New("it is a JSON array: give one message on each line, as jq -c '.[]' does")
 	}
-	var r record
-	if err := unmarshal(line, &r); err != nil {
+	if err := unmarshal(line, r); err != nil {
 		return Message{}, err
 	}
 	p := r.Properties
