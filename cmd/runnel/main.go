@@ -55,6 +55,7 @@ func newApp() *cli.App {
 			scrubCommand(),
 			exportCommand(),
 			importCommand(),
+			mirrorCommand(),
 			userCommand(),
 			vhostCommand(),
 			definitionsCommand(),
