@@ -26,6 +26,8 @@ var actorKinds = []struct {
 	{"the stream protocol", false, func() actor { return &protocolActor{offset: *newJourney()} }},
 	{"a queue", true, func() actor { return &workActor{name: "queue"} }},
 	{"a group", true, func() actor { return &workActor{name: "events", group: true} }},
+	{"a group in service", true, func() actor { return &serviceActor{settings: journey{states: []string{settingsText(0, baseRetries)}}} }},
+	{"erasure", false, func() actor { return &eraseActor{offsets: map[int]int64{}} }},
 	{"a cursor", false, func() actor { return &cursorActor{} }},
 	{"transactions", false, func() actor { return &transactionActor{} }},
 	{"delays", true, func() actor { return &delayActor{promised: map[int]bool{}, late: map[int]bool{}} }},

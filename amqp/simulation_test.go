@@ -37,8 +37,8 @@ const (
 // the actors check. A seed fixes the faults and the clients' choices, but neither the
 // scheduler's nor raft's own timers.
 func TestClusterSimulation(t *testing.T) {
-	var prepared *vfs.MemFS
-	synctest.Test(t, func(t *testing.T) { prepared = preparedFiles(t) })
+	prepared := &preparedDisks{clusters: map[int][]*vfs.MemFS{}}
+	synctest.Test(t, func(t *testing.T) { prepared.single = preparedFiles(t) })
 	// Labels make a panic name its seed too. Handshakes take most of the time, and plain X25519 less of it.
 	t.Setenv("GODEBUG", "tracebacklabels=1,tlsmlkem=0")
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that a disk which yields lets all else run
@@ -95,7 +95,7 @@ type simulation struct {
 	failure          string
 }
 
-func (s *simulation) run(t *testing.T, prepared *vfs.MemFS) {
+func (s *simulation) run(t *testing.T, prepared *preparedDisks) {
 	s.t, s.began, s.network, s.history = t, time.Now(), newNetwork(fork(s.random)), &history{sim: s, seen: map[int]int{}}
 	s.relayed, s.skew = s.random.IntN(2) == 0, oneOf(s.random, 0, 0, 100*time.Millisecond, 500*time.Millisecond, 3*time.Hour)
 	for _, kind := range s.random.Perm(len(actorKinds)) {
@@ -104,21 +104,12 @@ func (s *simulation) run(t *testing.T, prepared *vfs.MemFS) {
 			s.actors = append(s.actors, actorKinds[kind].create())
 		}
 	}
-	for range oneOf(s.random, 3, 3, 5) {
-		s.setMembers(append(s.members(), s.newMachine()))
-	}
-	oneOf(s.random, s.members()...).files = prepared.CrashClone(vfs.CrashCloneCfg{})
 	defer s.close()
-	s.skewClocks()
-	s.repair()
-	if s.random.IntN(8) == 0 {
-		s.wait(time.Second)
-		s.storm()
-	}
-	if !s.settle(s.members()) {
+	if !s.found(prepared) {
 		return
 	}
 	s.founded = true
+	s.skewClocks()
 
 	writing, stopWriting := context.WithCancel(t.Context())
 	var writers sync.WaitGroup
