@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -24,6 +25,7 @@ type server struct {
 	t       *testing.T
 	dir     string
 	address string
+	httpURL string
 	stop    func()
 }
 
@@ -43,7 +45,10 @@ func (s *server) start(address string) {
 	must(s.t, err)
 	go func() { _ = broker.Serve(listener) }()
 	s.address = listener.Addr().String()
+	web := httptest.NewServer(broker.Handler())
+	s.httpURL = web.URL
 	s.stop = sync.OnceFunc(func() {
+		web.Close()
 		must(s.t, broker.Close())
 		must(s.t, store.Close())
 	})
@@ -88,7 +93,7 @@ type terminal struct {
 
 func (s *server) enter(name string) *terminal {
 	term := &terminal{t: s.t, typed: make(chan string, 1), lines: make(chan string, 1000), left: make(chan error, 1)}
-	m := member{url: s.url(), room: "lobby", name: name, screen: term}
+	m := member{url: s.url(), room: "lobby", name: name, httpURL: s.httpURL, screen: term}
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { term.left <- m.chat(ctx, term.typed) })
@@ -199,4 +204,32 @@ func TestDeletingTheRoomEndsTheChat(t *testing.T) {
 	if err := <-ada.left; !errors.Is(err, errRoomDeleted) {
 		t.Errorf("the chat ended with %v", err)
 	}
+}
+
+func TestAMemberComesBackWhereTheyLeft(t *testing.T) {
+	s := newServer(t)
+	ada := s.enter("ada")
+	ada.typed <- "bye"
+	ada.expect("<ada> bye")
+	ada.typed <- "/quit"
+	must(t, <-ada.left)
+
+	missed, lines := numbered(0, pageSize+10)
+	s.say(missed...)
+	ada = s.enter("ada")
+	ada.expect(lines...)
+	ada.typed <- "/more"
+	ada.expect("* earlier:", "<ada> bye", "* end of the page")
+}
+
+func TestADeletedMessageLeavesTheHistory(t *testing.T) {
+	s := newServer(t)
+	ada := s.enter("ada")
+	for _, step := range [][2]string{
+		{"/delete", "* you have nothing to delete"}, {"kept", "<ada> kept"}, {"regretted", "<ada> regretted"}, {"/delete", "* ada deleted a message"},
+	} {
+		ada.typed <- step[0]
+		ada.expect(step[1])
+	}
+	s.enter("bob").expect("<ada> kept", "* ada deleted a message")
 }

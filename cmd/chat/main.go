@@ -3,8 +3,9 @@
 //
 //	go run ./cmd/chat -name ada lobby
 //
-// It shows the last 50 messages and goes live. Type /more for the page before,
-// and /quit to leave. If the server restarts, it goes on with no gap and no repeat.
+// It shows a newcomer the last 50 messages, and anyone else all that they have
+// missed, and goes live. Type /more for the page before, /delete to erase your
+// last message, and /quit to leave. If the server restarts, it goes on with no gap and no repeat.
 package main
 
 import (
@@ -15,14 +16,16 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 )
 
 func main() {
 	url := flag.String("url", "", "the server's `URL`; by default $RUNNEL_URL, or else a server on this machine")
+	httpURL := flag.String("http-url", "http://127.0.0.1:15672", "the server's HTTP `URL`, for /delete")
 	name := flag.String("name", cmp.Or(os.Getenv("USER"), "anonymous"), "your `NAME` in the room")
 	flag.Parse()
 	if flag.NArg() != 1 || flag.Arg(0) == "" {
-		fmt.Fprintln(os.Stderr, "usage: chat [-url URL] [-name NAME] ROOM")
+		fmt.Fprintln(os.Stderr, "usage: chat [-url URL] [-http-url URL] [-name NAME] ROOM")
 		os.Exit(2)
 	}
 
@@ -37,10 +40,11 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second interrupt ends the process
 
 	m := member{
-		url:    cmp.Or(*url, os.Getenv("RUNNEL_URL"), "amqp://guest:guest@127.0.0.1:5672/"),
-		room:   flag.Arg(0),
-		name:   *name,
-		screen: os.Stdout,
+		url:     cmp.Or(*url, os.Getenv("RUNNEL_URL"), "amqp://guest:guest@127.0.0.1:5672/"),
+		room:    flag.Arg(0),
+		name:    *name,
+		httpURL: strings.TrimSuffix(*httpURL, "/"),
+		screen:  os.Stdout,
 	}
 	if err := m.chat(ctx, typed); err != nil {
 		fmt.Fprintln(os.Stderr, "chat:", err)

@@ -19,16 +19,22 @@ const (
 	longestWait  = 2 * time.Second
 )
 
+// deletion is the type of a message which says that the one named by its correlation ID was erased.
+const deletion = "deletion"
+
 var errRoomDeleted = errors.New("the room was deleted")
 
 // member is all that must outlive a connection.
 type member struct {
 	url, room, name string
-	screen          io.Writer
+	// httpURL is the server's HTTP address, which deleting a message needs.
+	httpURL string
+	screen  io.Writer
 
-	// Once placed is set, the offsets from oldest up to next have been shown.
-	placed       bool
+	// The offsets from oldest up to next have been shown. After a crash the cursor may be a little behind them.
 	oldest, next int64
+	// said holds the IDs of this member's messages, oldest first.
+	said []string
 	// unconfirmed is sent again after a reconnection. The first try may have been
 	// stored too, so shown holds the IDs of the messages that are on the screen.
 	unconfirmed *amqp.Publishing
@@ -38,10 +44,12 @@ type member struct {
 // chat runs until the member leaves, and reconnects for as long as it takes.
 func (m *member) chat(ctx context.Context, typed <-chan string) error {
 	m.shown = map[string]bool{}
+	m.oldest = unknown
 	r, err := join(m.url, m.room)
 	for err == nil {
 		err = m.visit(ctx, r, typed)
-		if r.leave(); err == nil || ctx.Err() != nil || isFinal(err) {
+		r.leave()
+		if err == nil || ctx.Err() != nil || isFinal(err) {
 			break
 		}
 		m.print("* the connection was lost")
@@ -74,7 +82,7 @@ func (m *member) rejoin(ctx context.Context) (*room, error) {
 
 // visit runs for the life of one connection, and returns nil if the member leaves.
 func (m *member) visit(ctx context.Context, r *room, typed <-chan string) error {
-	live, err := m.follow(r)
+	live, err := r.follow(m.name)
 	if err != nil {
 		return err
 	}
@@ -87,13 +95,13 @@ func (m *member) visit(ctx context.Context, r *room, typed <-chan string) error 
 			} else if !open {
 				return errRoomDeleted
 			}
-			if !m.placed {
-				m.placed, m.oldest = true, offsetOf(delivery)
+			if offsetOf(delivery) >= m.next {
+				m.show(delivery)
 			}
-			m.show(delivery)
-			m.next, err = offsetOf(delivery)+1, delivery.Ack(false)
+			err = delivery.Ack(false)
 		case line, open := <-typed:
-			if line = strings.TrimSpace(line); !open || line == "/quit" {
+			line = strings.TrimSpace(line)
+			if !open || line == "/quit" {
 				return nil
 			}
 			err = m.obey(ctx, r, line)
@@ -104,33 +112,47 @@ func (m *member) visit(ctx context.Context, r *room, typed <-chan string) error 
 	return err
 }
 
-func (m *member) follow(r *room) (<-chan amqp.Delivery, error) {
-	// Whoever has found the room empty must see all that follows, however much that is.
-	if m.placed = m.placed || r.empty; m.placed {
-		return r.from(m.next)
-	}
-	return r.latest()
-}
-
 func (m *member) obey(ctx context.Context, r *room, line string) error {
 	switch line {
 	case "":
 		return nil
 	case "/more":
 		return m.pageBack(r)
+	case "/delete":
+		return m.deleteLast(ctx, r)
 	}
-	m.unconfirmed = &amqp.Publishing{
-		MessageId: rand.Text(),
-		Timestamp: time.Now(),
-		Headers:   amqp.Table{"from": m.name},
-		Body:      []byte(line),
+	m.unconfirmed = m.newMessage()
+	m.unconfirmed.Body = []byte(line)
+	m.said = append(m.said, m.unconfirmed.MessageId)
+	return m.send(ctx, r)
+}
+
+func (m *member) newMessage() *amqp.Publishing {
+	return &amqp.Publishing{MessageId: rand.Text(), Timestamp: time.Now(), Headers: amqp.Table{"from": m.name}}
+}
+
+// deleteLast erases the member's newest message from the history, and then tells those who have seen it.
+func (m *member) deleteLast(ctx context.Context, r *room) error {
+	if len(m.said) == 0 {
+		m.print("* you have nothing to delete")
+		return nil
 	}
+	id := m.said[len(m.said)-1]
+	if err := erase(ctx, m.httpURL, m.url, m.room, id); err != nil {
+		m.print("* the message was not deleted: " + err.Error())
+		return nil
+	}
+	m.said = m.said[:len(m.said)-1]
+	m.unconfirmed = m.newMessage()
+	m.unconfirmed.Type = deletion
+	m.unconfirmed.CorrelationId = id
 	return m.send(ctx, r)
 }
 
 func (m *member) send(ctx context.Context, r *room) (err error) {
 	if m.unconfirmed != nil {
-		if err = r.say(ctx, *m.unconfirmed); err == nil {
+		err = r.say(ctx, *m.unconfirmed)
+		if err == nil {
 			m.unconfirmed = nil
 		}
 	}
@@ -150,17 +172,23 @@ func (m *member) pageBack(r *room) error {
 	for _, delivery := range page {
 		m.show(delivery)
 	}
-	m.oldest = offsetOf(page[0])
 	m.print("* end of the page")
 	return nil
 }
 
 func (m *member) show(delivery amqp.Delivery) {
-	if id := delivery.MessageId; id == "" || !m.shown[id] {
-		m.shown[id] = true
-		from, _ := delivery.Headers["from"].(string)
-		m.print(fmt.Sprintf("%s <%s> %s", delivery.Timestamp.Format("15:04"), from, delivery.Body))
+	m.oldest = min(m.oldest, offsetOf(delivery))
+	m.next = max(m.next, offsetOf(delivery)+1)
+	if id := delivery.MessageId; id != "" && m.shown[id] {
+		return
 	}
+	m.shown[delivery.MessageId] = true
+	from, _ := delivery.Headers["from"].(string)
+	if delivery.Type == deletion {
+		m.print("* " + from + " deleted a message")
+		return
+	}
+	m.print(fmt.Sprintf("%s <%s> %s", delivery.Timestamp.Format("15:04"), from, delivery.Body))
 }
 
 // print replaces control characters, with which one member could take over another's terminal.

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"math"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -11,6 +12,8 @@ const (
 	pageSize = 50
 	// prefetch is how many messages may be unacked. A stream needs one to be set.
 	prefetch = 100
+	// unknown is no message's offset.
+	unknown = math.MaxInt64
 )
 
 // room is a connection to a fanout exchange and the stream bound to it, which share a name.
@@ -18,14 +21,13 @@ type room struct {
 	name       string
 	connection *amqp.Connection
 	channel    *amqp.Channel
-	// empty is set if the stream held nothing when it was joined.
-	empty bool
 }
 
 // join makes the room if need be.
 func join(url, name string) (_ *room, err error) {
 	r := &room{name: name}
-	if r.connection, err = amqp.Dial(url); err != nil {
+	r.connection, err = amqp.Dial(url)
+	if err != nil {
 		return nil, err
 	}
 	if err := r.declare(); err != nil {
@@ -36,17 +38,17 @@ func join(url, name string) (_ *room, err error) {
 }
 
 func (r *room) declare() (err error) {
-	if r.channel, err = r.connection.Channel(); err != nil {
+	r.channel, err = r.connection.Channel()
+	if err != nil {
 		return err
 	}
 	if err := r.channel.ExchangeDeclare(r.name, amqp.ExchangeFanout, true, false, false, false, nil); err != nil {
 		return err
 	}
-	stream, err := r.channel.QueueDeclare(r.name, true, false, false, false, amqp.Table{"x-queue-type": "stream", "x-max-age": "30D"})
+	_, err = r.channel.QueueDeclare(r.name, true, false, false, false, amqp.Table{"x-queue-type": "stream", "x-max-age": "30D"})
 	if err != nil {
 		return err
 	}
-	r.empty = stream.Messages == 0
 	if err := r.channel.QueueBind(r.name, "", r.name, false, nil); err != nil {
 		return err
 	}
@@ -58,19 +60,19 @@ func (r *room) declare() (err error) {
 
 func (r *room) leave() { _ = r.connection.Close() }
 
-// latest delivers the last page, and then each new message.
-func (r *room) latest() (<-chan amqp.Delivery, error) {
-	return r.consume(amqp.Table{"x-stream-last": pageSize})
+// follow delivers all that the reader has not seen, and then each new message. The server
+// remembers the reader's place in a cursor, which for a newcomer begins at the last page.
+func (r *room) follow(reader string) (<-chan amqp.Delivery, error) {
+	return r.consume(amqp.Table{"x-stream-cursor": reader + "/terminal", "x-stream-last": pageSize})
 }
 
-// from delivers everything from an offset on.
-func (r *room) from(offset int64) (<-chan amqp.Delivery, error) {
-	return r.consume(amqp.Table{"x-stream-offset": offset})
-}
-
-// before returns the page that ends just before an offset.
+// before returns the page that ends just before an offset, or the last page if that is unknown.
 func (r *room) before(offset int64) (page []amqp.Delivery, err error) {
-	deliveries, err := r.consume(amqp.Table{"x-stream-last": pageSize, "x-stream-until": offset})
+	arguments := amqp.Table{"x-stream-last": pageSize, "x-stream-until": offset}
+	if offset == unknown {
+		arguments["x-stream-until"] = "now"
+	}
+	deliveries, err := r.consume(arguments)
 	if err != nil {
 		return nil, err
 	}

@@ -28,23 +28,31 @@ func TestClientsRecoverFromTheDeathOfALeader(t *testing.T) {
 			program.requireInstalled(t)
 			nodes := startCluster(t)
 			leader := nodes.awaitLeader()
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
-			defer cancel()
-			command := clientCommand(ctx, arguments)
-			command.Env = append(command.Env, "AMQP_NODES="+strings.Join(nodes.addresses("amqp", leader), ","))
-			command.Stderr = t.Output()
-			stdout, err := command.StdoutPipe()
-			must(t, err)
-			must(t, command.Start())
-			var printed []string
-			for lines := bufio.NewScanner(stdout); lines.Scan(); {
-				printed = append(printed, lines.Text())
-				if lines.Text() == killLine {
+			printed := runClient(t, arguments, "AMQP_NODES="+strings.Join(nodes.addresses("amqp", leader), ","), func(line string) {
+				if line == killLine {
 					nodes.kill(leader)
 				}
-			}
-			must(t, command.Wait())
-			equal(t, strings.Join(printed, "; "), killLine+"; ok")
+			})
+			equal(t, printed, killLine+"; ok")
 		})
 	}
+}
+
+// runClient shows each line that a program prints to react, and returns them all, joined by semicolons.
+func runClient(t *testing.T, arguments []string, variable string, react func(line string)) string {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	command := clientCommand(ctx, arguments)
+	command.Env = append(command.Env, variable)
+	command.Stderr = t.Output()
+	stdout, err := command.StdoutPipe()
+	must(t, err)
+	must(t, command.Start())
+	var printed []string
+	for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		printed = append(printed, lines.Text())
+		react(lines.Text())
+	}
+	must(t, command.Wait())
+	return strings.Join(printed, "; ")
 }

@@ -182,16 +182,20 @@ func (p clientProgram) run(t *testing.T, url string, server *testServer) {
 	}
 }
 
-func clientCommand(ctx context.Context, arguments []string) *exec.Cmd {
-	// .ci/install-clients puts the packages for Node.js here.
+// nodeModules is where .ci/install-clients puts the clients for JavaScript.
+func nodeModules() string {
 	cache := os.Getenv("XDG_CACHE_HOME")
 	if cache == "" {
 		cache = filepath.Join(os.Getenv("HOME"), ".cache")
 	}
+	return filepath.Join(cache, "runnel-clients", "node_modules")
+}
+
+func clientCommand(ctx context.Context, arguments []string) *exec.Cmd {
 	command := exec.CommandContext(ctx, arguments[0], arguments[1:]...)
 	command.Dir = clientsDirectory
 	command.Env = append(command.Environ(),
-		"NODE_PATH="+filepath.Join(cache, "runnel-clients", "node_modules"),
+		"NODE_PATH="+nodeModules(),
 		"PYTHONDONTWRITEBYTECODE=1",
 	)
 	// A timeout must end the program's children too, such as Celery's worker.

@@ -78,12 +78,8 @@ func (c *testCluster) awaitLeader() string {
 }
 
 func (c *testCluster) kill(name string) {
-	node := c.nodes[name]
+	c.nodes[name].kill()
 	delete(c.nodes, name)
-	must(c.t, node.process.Process.Kill())
-	for range node.logs {
-	}
-	_ = node.process.Wait() // it was killed
 }
 
 func TestCommandsCarryOnAcrossTheDeathOfALeader(t *testing.T) {

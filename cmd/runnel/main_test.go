@@ -263,6 +263,13 @@ func (s *testServer) stop(signal syscall.Signal) {
 	}
 }
 
+func (s *testServer) kill() {
+	must(s.t, s.process.Process.Kill())
+	for range s.logs {
+	}
+	_ = s.process.Wait() // it was killed
+}
+
 // fill makes a stream with a message for each line.
 func (s shell) fill(name, lines string) {
 	s.t.Helper()
