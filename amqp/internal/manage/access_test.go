@@ -47,6 +47,8 @@ var rules = map[string]rule{
 
 	"GET /metrics":                         {tag: monitoring},
 	"GET /api/whoami":                      {tag: management},
+	"GET /api/rights":                      {tag: management},
+	"GET /api/rights/{vhost}":              {tag: management},
 	"GET /api/overview":                    {tag: management},
 	"GET /api/feature-flags":               {tag: management},
 	"GET /api/cluster-name":                {tag: management},

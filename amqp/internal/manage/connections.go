@@ -113,6 +113,11 @@ func (r *request) listConnections() error {
 	if err != nil {
 		return err
 	}
+	found = slices.DeleteFunc(found, func(c connection) bool {
+		provided, _ := c.ClientProperties["connection_name"].(string)
+		library, _ := c.ClientProperties["product"].(string)
+		return !r.searchFinds(c.Name, provided, library, c.session.User().Name)
+	})
 	name := func(c connection) string { return c.Name }
 	return listing[connection, connectionView]{items: found, name: name, describe: r.describeConnection}.answer(r)
 }

@@ -2,6 +2,7 @@ package manage
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
@@ -86,6 +87,7 @@ func (r *request) listGroups() error {
 		views, _ := r.describeGroups(q)
 		all = append(all, views...)
 	}
+	all = slices.DeleteFunc(all, func(g groupView) bool { return !r.searchFinds(g.Name, g.Stream) })
 	return list(r, all, groupName)
 }
 

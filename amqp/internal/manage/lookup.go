@@ -8,12 +8,14 @@ import (
 	"math"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/refusal"
+	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/filter"
 	"github.com/runnel/runnel/filter/sql"
 )
@@ -30,6 +32,12 @@ type foundView struct {
 	messageView
 }
 
+// typedView is a message for a lookup that may ask for header_types.
+type typedView struct {
+	foundView
+	HeaderTypes map[string]string `json:"header_types,omitempty"`
+}
+
 func (r *request) findMessages() error {
 	q, err := r.stream()
 	if err != nil {
@@ -42,7 +50,11 @@ func (r *request) findMessages() error {
 	messages := messageWriter{out: r.out, truncate: wanted.truncate}
 	r.write(`{"messages":[`)
 	next, err := q.Browse(r.Context(), wanted.Query, func(found broker.Found) error {
-		return messages.write(foundView{found.Offset, found.Time.UnixMilli(), describeMessage(found.Content)}, found.Content)
+		view := typedView{foundView: foundView{found.Offset, found.Time.UnixMilli(), describeMessage(found.Content)}}
+		if headers, present := view.Properties["headers"].(wire.Table); present && wanted.headerTypes {
+			view.HeaderTypes = typeNames(headers)
+		}
+		return messages.write(view, found.Content)
 	})
 	if err != nil {
 		return err
@@ -55,7 +67,8 @@ func (r *request) findMessages() error {
 // lookup is what the parameters of a search for messages ask for.
 type lookup struct {
 	broker.Query
-	truncate int64
+	truncate    int64
+	headerTypes bool
 }
 
 // parseLookup refuses what it does not know, so that a mistyped filter never answers with everything.
@@ -92,6 +105,11 @@ func (l *lookup) set(name, value string, now time.Time) (err error) {
 		l.Limit = int(number)
 	case "truncate":
 		l.truncate, err = parseNumber(value, 1, math.MaxInt64)
+	case "header_types":
+		l.headerTypes, err = strconv.ParseBool(value)
+		if err != nil {
+			err = errors.New("use true or false")
+		}
 	case "from":
 		l.From, err = parseTime(value)
 	case "to":
@@ -113,7 +131,7 @@ func (l *lookup) set(name, value string, now time.Time) (err error) {
 	case "sql":
 		condition, err = sql.Compile(value, now)
 	default:
-		err = errors.New("no such parameter; use offset, before, from, to, id, key, tags, sql, last, limit or truncate")
+		err = errors.New("no such parameter; use offset, before, from, to, id, key, tags, sql, last, limit, truncate or header_types")
 	}
 	l.Filter = filter.All(l.Filter, condition)
 	return err

@@ -126,6 +126,9 @@ func queueName(q *broker.Queue) string { return q.Name }
 
 func (r *request) listQueues() error {
 	queues, err := gather(r, (*broker.VHost).Queues)
+	if err == nil {
+		queues, err = r.ofWantedTypes(queues)
+	}
 	if err != nil {
 		return err
 	}

@@ -45,6 +45,8 @@ func membershipRoutes() []endpoint {
 func termRoutes() []endpoint {
 	return []endpoint{
 		{"GET /api/whoami", managers, (*request).getSelf},
+		{"GET /api/rights", managers, (*request).listRights},
+		{"GET /api/rights/{vhost}", managers, (*request).getRights},
 		{"GET /api/overview", managers, (*request).getOverview},
 		{"GET /api/cluster-name", managers, (*request).getClusterName},
 		{"PUT /api/cluster-name", administrators, (*request).putClusterName},
@@ -213,12 +215,19 @@ func termRoutes() []endpoint {
 	}
 }
 
+// dotsHeader, with the value "padded", says that each name of nothing but dots has
+// two more in the path. A browser cannot send "." or ".." there, however it is escaped.
+const dotsHeader = "Runnel-Dots"
+
 // findRoute also sets r.path. http.ServeMux will not do here: it cleans paths,
 // and "", "." and ".." are all good names in AMQP.
 func (r *request) findRoute(wanted string) (endpoint, error) {
 	segments := strings.Split(strings.TrimSuffix(r.URL.EscapedPath(), "/"), "/")
 	for index, segment := range segments {
 		segments[index], _ = url.PathUnescape(segment) // EscapedPath's escapes are valid
+		if r.Header.Get(dotsHeader) == "padded" && strings.Trim(segment, ".") == "" && len(segment) > len("..") {
+			segments[index] = segment[len(".."):]
+		}
 	}
 	var allowed []string
 	for _, candidate := range r.routes {

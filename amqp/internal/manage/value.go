@@ -71,6 +71,39 @@ func toJSON(value any) any {
 	return value
 }
 
+// typeNames says what JSON cannot: which type each of a table's values has.
+func typeNames(fields wire.Table) map[string]string {
+	names := make(map[string]string, len(fields))
+	for name, value := range fields {
+		names[name] = typeName(value)
+	}
+	return names
+}
+
+func typeName(value any) string {
+	switch value.(type) {
+	case string:
+		return "text"
+	case []byte:
+		return "bytes"
+	case bool:
+		return "boolean"
+	case int64:
+		return "integer"
+	case float64:
+		return "float"
+	case wire.Decimal:
+		return "decimal"
+	case time.Time:
+		return "timestamp"
+	case []any:
+		return "array"
+	case wire.Table:
+		return "table"
+	}
+	return "void"
+}
+
 // jsonText marks bytes that are not text as RabbitMQ does.
 func jsonText(text string) string {
 	if utf8.ValidString(text) {
