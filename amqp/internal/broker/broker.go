@@ -68,6 +68,7 @@ type Broker struct {
 	logger *slog.Logger
 	opened time.Time
 	scans  *semaphore.Weighted
+	large  largeCommits
 
 	// importing is held to read for each change of topology or access, and to write for
 	// an import, which may therefore read what the other locks guard without them.
@@ -109,6 +110,7 @@ func Open(store *stream.Store, options Options) (*Broker, error) {
 		store: store, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), opened: time.Now(), scans: semaphore.NewWeighted(int64(MaxScans())),
 		vhosts: map[string]*VHost{}, users: map[string]*auth.User{}, sessions: map[*Session]struct{}{},
 	}
+	b.large.init()
 	b.Auth = auth.New(auth.Options{
 		FindUser: b.userOrNil, Logger: b.logger, MaxHashes: max(1, Cores()/2), Tokens: options.Tokens, Certificates: options.CertificateLogin,
 	})

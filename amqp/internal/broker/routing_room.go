@@ -32,7 +32,7 @@ func (p *Publisher) WaitForRoom(alive context.Context, blocked func(bool)) {
 
 // commitBatch leaves the batch empty, whatever the outcome.
 func (p *Publisher) commitBatch() (stream.Ticket, error) {
-	ticket, err := p.vhost.broker.store.Commit(&p.batch)
+	ticket, err := p.commitInTurn()
 	if errors.Is(err, stream.ErrNoRoom) && p.roomWait.alive != nil {
 		ticket, err = p.commitWhenThereIsRoom()
 	}
@@ -61,7 +61,7 @@ func (p *Publisher) commitWhenThereIsRoom() (stream.Ticket, error) {
 			return 0, context.Cause(p.roomWait.alive)
 		case <-time.After(roomRetryInterval):
 		}
-		ticket, err := p.vhost.broker.store.Commit(&p.batch)
+		ticket, err := p.commitInTurn()
 		if !errors.Is(err, stream.ErrNoRoom) {
 			p.roomWait.blocked(false)
 			return ticket, err
