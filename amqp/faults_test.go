@@ -2,6 +2,7 @@ package amqp_test
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -106,8 +107,8 @@ func TestDamageIsReportedAndTheRestIsServed(t *testing.T) {
 				channel := server.Channel()
 				channel.DeclareStream("sound", nil)
 				channel.DeclareQueue("victim", amqp091.Table{"x-queue-type": test.queueType})
-				channel.SendText("sound", strings.Repeat("s", 20_000))
-				channel.SendText("victim", strings.Repeat("v", test.size)+"the damaged part")
+				channel.SendText("sound", randomText(20_000))
+				channel.SendText("victim", randomText(test.size)+"the damaged part")
 				server.Stop()
 				damageTables(t, files, "the damaged part")
 				server.Resume()
@@ -329,4 +330,13 @@ func TestAcksThatArrivedBeforeAFailedWriteCount(t *testing.T) {
 			t.Errorf("got %q, with %v", next.Body, next.Headers)
 		}
 	})
+}
+
+// randomText does not compress, so it shows in a table as it is.
+func randomText(size int) string {
+	var text strings.Builder
+	for text.Len() < size {
+		text.WriteString(rand.Text())
+	}
+	return text.String()[:size]
 }

@@ -252,9 +252,13 @@ func newEntry(head string, body []byte) *Entry {
 	return &Entry{Head: []byte(head), Body: body, Size: int64(len(head) + len(body)), Terms: filter.AppendTerms(nil, headFields(head))}
 }
 
-// bodyFor returns a body that no other message has, if the size allows.
+// bodyFor returns a body that no other message has, if the size allows. Small ones
+// compress well. Others are noise after their start, so that they take their size on disk.
 func bodyFor(log uint64, offset int64, size int) []byte {
 	pattern := fmt.Appendf(nil, "%d:%d;", offset, log)
+	if size >= 1000 {
+		return append(pattern, noise(string(pattern), size-len(pattern))...)
+	}
 	return bytes.Repeat(pattern, size/len(pattern)+1)[:size]
 }
 

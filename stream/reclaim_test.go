@@ -101,8 +101,9 @@ func TestHugeCommitsLeaveNoHugeLogs(t *testing.T) {
 // scheduleMebibytes stores that much in a table of its own.
 func (f *fixture) scheduleMebibytes(count int) {
 	var b Batch
+	value := noise("", 64<<10)
 	for range count * 16 {
-		b.Schedule(f.Now().Add(time.Hour), make([]byte, 64<<10))
+		b.Schedule(f.Now().Add(time.Hour), value)
 	}
 	f.commit(&b)
 	check(f.t, f.engine.Flush())

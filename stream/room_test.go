@@ -140,7 +140,7 @@ func (f *fixture) fillVolume(add func(*Batch)) {
 }
 
 func (f *fixture) appendToEach(logs ...*Log) func(*Batch) {
-	entry := newEntry("", make([]byte, 48<<10))
+	entry := newEntry("", noise("", 48<<10))
 	return func(b *Batch) {
 		for _, log := range logs {
 			b.Append(log, entry)
@@ -214,7 +214,7 @@ func TestScheduleFillsNoVolumeAndIsReleasedFromAFullOne(t *testing.T) {
 	v := newVolume()
 	f := newFixture(t, Options{FS: v})
 	var count atomic.Int64
-	value := make([]byte, 32<<10)
+	value := noise("", 32<<10)
 	f.fillVolume(func(b *Batch) {
 		b.Schedule(f.Now().Add(time.Duration(count.Add(1)*7919%1000)*time.Second), value)
 	})

@@ -68,6 +68,8 @@ type Options struct {
 	// ChunkBytes is the size that chunks are cut to; by default 32 KiB. Those
 	// with no terms, which no filter can skip a part of, may be thrice that.
 	ChunkBytes int
+	// Compression is CompressionFast by default.
+	Compression Compression
 	// OnProgress, if set, is told how far Verify or Repair has got, in bytes of work.
 	OnProgress func(done, total int64)
 }
@@ -77,7 +79,10 @@ type Options struct {
 const defaultChunkBytes = 32 << 10
 
 func (o Options) forEngine() engine.Options {
-	return engine.Options{Dir: o.Dir, FS: o.FS, Logger: o.Logger, Fatal: o.Fatal, DiskFreeLimit: o.DiskFreeLimit, CacheBytes: o.CacheBytes, MaxOpenFiles: o.MaxOpenFiles}
+	return engine.Options{
+		Dir: o.Dir, FS: o.FS, Logger: o.Logger, Fatal: o.Fatal,
+		DiskFreeLimit: o.DiskFreeLimit, CacheBytes: o.CacheBytes, MaxOpenFiles: o.MaxOpenFiles, Compression: o.Compression,
+	}
 }
 
 // withDefaults fills in what is unset, and takes from the engine all that it has too.

@@ -46,6 +46,7 @@ func serveFlags() []cli.Flag {
 		size("max-message-size", amqp.DefaultMaxMessageBytes, "the `SIZE` of the largest body"),
 		size("memory-limit", amqp.DefaultMemoryLimit, "the `SIZE` of all buffers together; past it, publishers wait"),
 		size("cache-size", defaultCacheBytes, "the `SIZE` of the memory for recently written and read data"),
+		text("compression", string(stream.CompressionFast), "how to compress messages on disk, the `KIND` off, fast or small"),
 		&cli.GenericFlag{Name: "disk-free-limit", EnvVars: variable("disk-free-limit"), Value: new(byteSize),
 			DefaultText: "1 GiB, or a tenth of a smaller volume", Usage: "block publishers while less than `SIZE` is free"},
 		&cli.GenericFlag{Name: "max-connections", EnvVars: variable("max-connections"), Value: new(count(amqp.DefaultMaxConnections)), Usage: "accept at most `N` AMQP connections"},
@@ -62,6 +63,7 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 		Logger:        logger,
 		CacheBytes:    sizeOf(c, "cache-size"),
 		DiskFreeLimit: sizeOf(c, "disk-free-limit"),
+		Compression:   stream.Compression(strings.ToLower(c.String("compression"))),
 	}
 	if c.IsSet("disk-free-limit") {
 		store.DiskFreeLimit = max(store.DiskFreeLimit, 1) // to the store, 0 means the default
@@ -91,6 +93,9 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 		return store, server, errors.New("set both RUNNEL_DEFAULT_USER and RUNNEL_DEFAULT_PASS, or neither")
 	case server.CertificateLogin && c.String("tls-client-ca") == "":
 		return store, server, errors.New("--tls-login needs --tls-client-ca, the authority that vouches for the names in certificates")
+	}
+	if err := store.Compression.Validate(); err != nil {
+		return store, server, fmt.Errorf("--compression: %w", err)
 	}
 	if err := server.Validate(); err != nil {
 		return store, server, err

@@ -37,7 +37,7 @@ type directory struct {
 func engineOptions(store stream.Options) engine.Options {
 	return engine.Options{
 		Dir: store.Dir, FS: store.FS, Logger: store.Logger, Fatal: store.Fatal,
-		DiskFreeLimit: store.DiskFreeLimit, CacheBytes: store.CacheBytes, NoWAL: true,
+		DiskFreeLimit: store.DiskFreeLimit, CacheBytes: store.CacheBytes, Compression: store.Compression, NoWAL: true,
 	}.WithDefaults()
 }
 

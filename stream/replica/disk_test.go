@@ -134,7 +134,7 @@ func TestDamageAtStartHeals(t *testing.T) {
 
 func TestLeaderThatFindsDamageStopsLeadingAndHeals(t *testing.T) {
 	withCluster(t, 3, func(t *testing.T, c *cluster) {
-		c.publish(strings.Repeat("-", 16<<10) + "in a table")
+		c.publish(randomText(16<<10) + "in a table")
 		damaged := c.follower()
 		c.verify(damaged)
 		damaged.stop()

@@ -290,7 +290,7 @@ func (c *cluster) publish(bodies ...string) {
 func (c *cluster) publishBulk(mebibytes int) {
 	c.t.Helper()
 	for range mebibytes * 4 {
-		c.publish(fmt.Sprint("bulk ", len(c.confirmed), strings.Repeat(".", 256<<10)))
+		c.publish(fmt.Sprint("bulk ", len(c.confirmed), randomText(256<<10)))
 	}
 }
 

@@ -84,6 +84,7 @@ func (e *Engine) Apply(b *Batch) error {
 		return b.err
 	}
 	e.room.noteApplied(int64(b.Len()))
+	e.compressor.sample(b.batch)
 	return withoutStack(e.db.Apply(b.batch, pebble.NoSync))
 }
 

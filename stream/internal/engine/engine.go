@@ -36,6 +36,7 @@ type Options struct {
 	Fatal         func(error)
 	DiskFreeLimit int64
 	MaxOpenFiles  int
+	Compression   Compression
 	// CacheBytes is shared between Pebble's blocks and TailCacheBytes.
 	CacheBytes int64
 	// NoWAL turns Pebble's write-ahead log off, for an owner that has a log of its
@@ -81,6 +82,7 @@ type Engine struct {
 	gate *compactionGate
 	room *room
 
+	compressor  compressor
 	health      healthState
 	syncs       syncHistogram
 	checkpoints checkpointState
@@ -89,13 +91,16 @@ type Engine struct {
 func newEngine(options Options) *Engine {
 	options = options.WithDefaults()
 	room := newRoom(options)
-	return &Engine{options: options, directory: newDirectory(options, room), room: room}
+	return &Engine{options: options, directory: newDirectory(options, room), room: room, compressor: compressor{kind: options.Compression}}
 }
 
 // Open opens the directory, or creates it. It refuses, and changes nothing in,
 // one that is in use, damaged, or in a newer format. One in an older format is
 // marked with the current one.
 func Open(options Options) (*Engine, error) {
+	if err := options.Compression.Validate(); err != nil {
+		return nil, err
+	}
 	e := newEngine(options)
 	if !options.NoWAL && IsNode(options) {
 		return nil, errNodeDirectory

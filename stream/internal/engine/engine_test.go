@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"math/rand/v2"
 	"syscall"
 	"testing"
 
@@ -40,6 +41,7 @@ func applyCommit(t testing.TB, e *Engine, payloads int) {
 	counters, err := e.Counters()
 	check(t, err)
 	b, payload := e.NewBatch(), make([]byte, 64<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(payload) // so that tables are as large as their payloads
 	for range payloads {
 		b.Set(format.KindPayload.Key(counters.NextAddress), payload)
 		counters.NextAddress += uint64(len(payload))

@@ -87,8 +87,7 @@ func (e *Engine) openPebble(mode access) error {
 	for level := range options.TargetFileSizes {
 		options.TargetFileSizes[level] = e.room.tableBytes()
 	}
-	// Readers use blocks in place; decompressing would cost more than all the rest of a replay.
-	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	e.compressor.configure(options)
 	options.Experimental.SpanPolicyFunc = splitTables
 	options.Experimental.ReadSamplingMultiplier = -1 // reading must not cause writing
 	options.Experimental.CompactionScheduler = e.gate
