@@ -115,7 +115,7 @@ func TestTotalsAreTheSumOfTheirLogs(t *testing.T) {
 			var want [2]Stats
 			for log, owner := range owners {
 				held, sum := f.stats(log), &want[owner]
-				sum.Next, sum.Messages, sum.Bytes = sum.Next+held.Next, sum.Messages+held.Messages, sum.Bytes+held.Bytes
+				sum.Messages, sum.Bytes = sum.Messages+held.Messages, sum.Bytes+held.Bytes
 			}
 			equal(t, "totals", got, want)
 		}

@@ -6,17 +6,17 @@ import "sync/atomic"
 // them. It follows them in the background, about a second behind: call
 // [Store.Recount] first for exact figures. The zero value counts no log, and it
 // is safe for concurrent use.
-type Totals struct{ next, messages, bytes atomic.Int64 }
+type Totals struct{ messages, bytes atomic.Int64 }
 
-// Stats returns the sums of the logs' Next, Messages and Bytes.
+// Stats returns the sums of the logs' Messages and Bytes.
 func (t *Totals) Stats() Stats {
-	return Stats{Next: t.next.Load(), Messages: t.messages.Load(), Bytes: t.bytes.Load()}
+	return Stats{Messages: t.messages.Load(), Bytes: t.bytes.Load()}
 }
 
 // share is what a log has added to its totals.
 type share struct {
-	totals                *Totals
-	next, messages, bytes int64
+	totals          *Totals
+	messages, bytes int64
 }
 
 // CountIn makes the log part of the totals, and of no others, until it is deleted.
@@ -59,8 +59,7 @@ func (l *Log) setShare(held Stats) {
 	if old.totals == nil {
 		return
 	}
-	old.totals.next.Add(held.Next - old.next)
 	old.totals.messages.Add(held.Messages - old.messages)
 	old.totals.bytes.Add(held.Bytes - old.bytes)
-	l.share = share{totals: old.totals, next: held.Next, messages: held.Messages, bytes: held.Bytes}
+	l.share = share{totals: old.totals, messages: held.Messages, bytes: held.Bytes}
 }

@@ -317,6 +317,7 @@ func (p *Publisher) Commit() (stream.Ticket, error) {
 	p.ticket = max(p.ticket, ticket)
 	if p.published > 0 {
 		p.vhost.broker.Counters.Published.Add(p.published)
+		p.vhost.totals.published.Add(p.published)
 		p.published = 0
 	}
 	if p.placer != nil {

@@ -127,6 +127,7 @@ func TestAVHostsStatsAreTheSumOfItsQueues(t *testing.T) {
 			want, _ = q.Stats()
 			want.First, want.Next = 0, 0
 		}
+		want.Published = f.broker.Counters.Published.Load()
 		if active := v.ActiveQueues().Len(); got != want || active != wantActive {
 			t.Fatalf("got %+v with %d active, want %+v with %d", got, active, want, wantActive)
 		}

@@ -9,10 +9,12 @@ import (
 // A stream with no consumer and no group is at rest, as nearly all of a chat
 // service's are. Nothing that adds up or lists a vhost's activity visits those.
 
-// vhostTotals is what a vhost adds up as it happens, for the queues that exist.
+// vhostTotals is what a vhost adds up as it happens.
 type vhostTotals struct {
-	held                      stream.Totals // of streams
-	streams, delivered, acked atomic.Int64
+	held    stream.Totals // of streams
+	streams atomic.Int64
+	// These count since the server started, and a message is published once however many queues take it.
+	published, delivered, acked atomic.Int64
 }
 
 // ActiveQueues returns the ordinary queues, and the streams that have a consumer or a group.
@@ -21,13 +23,13 @@ func (v *VHost) ActiveQueues() Snapshot[*Queue] { return v.active.snapshot() }
 // StreamCount is how many of the vhost's queues are streams.
 func (v *VHost) StreamCount() int { return int(v.totals.streams.Load()) }
 
-// Stats adds up those of all the vhost's queues and streams, but for their offsets. What
+// Stats adds up what the vhost's queues and streams hold, and gives its counts of messages. What
 // cannot be read counts for nothing. For exact figures, call the store's Recount first.
 func (v *VHost) Stats() QueueStats {
 	held := v.totals.held.Stats()
 	total := QueueStats{
-		Ready: held.Messages, Bytes: held.Bytes, Published: held.Next,
-		Delivered: v.totals.delivered.Load(), Acked: v.totals.acked.Load(),
+		Ready: held.Messages, Bytes: held.Bytes,
+		Published: v.totals.published.Load(), Delivered: v.totals.delivered.Load(), Acked: v.totals.acked.Load(),
 	}
 	for q := range v.ActiveQueues().All {
 		stats, _ := q.Stats()
@@ -36,7 +38,6 @@ func (v *VHost) Stats() QueueStats {
 			total.Ready += stats.Ready
 			total.Bytes += stats.Bytes
 			total.Unacked += stats.Unacked
-			total.Published += stats.Published
 		}
 	}
 	return total
@@ -63,8 +64,6 @@ func (v *VHost) unlist(q *Queue) {
 	if q.IsStream() {
 		v.totals.streams.Add(-1)
 	}
-	v.totals.delivered.Add(-q.delivered.Load())
-	v.totals.acked.Add(-q.acked.Load())
 }
 
 // noteActivity follows each change of the queue's consumers or groups, and its

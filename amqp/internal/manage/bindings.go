@@ -27,15 +27,19 @@ type bindingDefinition struct {
 	Arguments       table  `json:"arguments"`
 }
 
-func defineBindings(v *broker.VHost) (all []bindingDefinition) {
-	for _, b := range v.Bindings() {
+func defineBindings(v *broker.VHost, bindings sequence[broker.BindingDefinition]) sequence[bindingDefinition] {
+	return convert(bindings, func(b broker.BindingDefinition) bindingDefinition {
 		kind := toQueue
 		if b.ToExchange {
 			kind = toExchange
 		}
-		all = append(all, bindingDefinition{b.Source, v.Name(), b.Destination, kind, b.Key, table(b.Arguments)})
-	}
-	return all
+		return bindingDefinition{b.Source, v.Name(), b.Destination, kind, b.Key, table(b.Arguments)}
+	})
+}
+
+// explicitBindings leaves out those that the default exchange implies.
+func explicitBindings(v *broker.VHost) sequence[bindingDefinition] {
+	return defineBindings(v, sequence[broker.BindingDefinition]{v.BindingCount(), v.AllBindings})
 }
 
 func (d bindingDefinition) parse() broker.BindingDefinition {
@@ -61,12 +65,9 @@ func (d bindingDefinition) propertiesKey() string {
 	return key + "~" + base64.RawURLEncoding.EncodeToString(sum[:9])
 }
 
-// allBindings includes those that the default exchange implies.
-func allBindings(v *broker.VHost) (all []bindingDefinition) {
-	for _, q := range v.Queues() {
-		all = append(all, bindingDefinition{VHost: v.Name(), Destination: q.Name, DestinationType: toQueue, RoutingKey: q.Name})
-	}
-	return append(all, defineBindings(v)...)
+// impliedBinding is a queue's binding from the default exchange.
+func impliedBinding(q *broker.Queue) bindingDefinition {
+	return bindingDefinition{VHost: q.VHost().Name(), Destination: q.Name, DestinationType: toQueue, RoutingKey: q.Name}
 }
 
 // destination returns that in the path. Its kind is empty if the route has none.
@@ -81,13 +82,33 @@ func (r *request) destination() (kind, name string) {
 }
 
 // bindings returns those between the ends that the path names.
-func (r *request) bindings() ([]bindingDefinition, error) {
-	all, err := gather(r, allBindings)
+func (r *request) bindings() (sequence[bindingDefinition], error) {
 	source, bySource := r.path["source"]
+	source = exchangeName(source)
 	kind, destination := r.destination()
-	return slices.DeleteFunc(all, func(b bindingDefinition) bool {
-		return bySource && b.Source != exchangeName(source) || kind != "" && (b.DestinationType != kind || b.Destination != destination)
-	}), err
+	return gatherLazily(r, func(v *broker.VHost) sequence[bindingDefinition] {
+		switch {
+		case kind != "":
+			found := bindingsTo(v, kind, destination)
+			return sequenceOf(slices.DeleteFunc(found, func(b bindingDefinition) bool { return bySource && b.Source != source }))
+		case !bySource:
+			return concatenate(convert(queuesOf(v), impliedBinding), explicitBindings(v))
+		case source == "":
+			return convert(queuesOf(v), impliedBinding)
+		}
+		return defineBindings(v, sequenceOf(v.BindingsFrom(source)))
+	})
+}
+
+func bindingsTo(v *broker.VHost, kind, name string) []bindingDefinition {
+	if kind == toExchange {
+		return slices.Collect(defineBindings(v, sequenceOf(v.BindingsToExchange(name))).all)
+	}
+	q, err := v.Queue(name)
+	if err != nil {
+		return nil
+	}
+	return slices.AppendSeq([]bindingDefinition{impliedBinding(q)}, defineBindings(v, sequenceOf(q.Bindings())).all)
 }
 
 func (r *request) listBindings() error {
@@ -100,7 +121,8 @@ func (r *request) listBindings() error {
 }
 
 func (r *request) binding() (bindingDefinition, error) {
-	all, err := r.bindings()
+	between, err := r.bindings()
+	all := slices.Collect(between.all)
 	key := r.path["key"]
 	index := slices.IndexFunc(all, func(b bindingDefinition) bool { return b.propertiesKey() == key })
 	if index < 0 { // scripts also put the bare routing key there

@@ -120,7 +120,7 @@ func (r *request) describeConsumers(queues ...*broker.Queue) []consumerView {
 }
 
 func (r *request) listConsumers() error {
-	queues, err := gather(r, (*broker.VHost).Queues)
+	queues, err := gather(r, activeQueuesOf)
 	if err != nil {
 		return err
 	}

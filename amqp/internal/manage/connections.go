@@ -119,7 +119,7 @@ func (r *request) listConnections() error {
 		return !r.searchFinds(c.Name, provided, library, c.session.User().Name)
 	})
 	name := func(c connection) string { return c.Name }
-	return listing[connection, connectionView]{items: found, name: name, describe: r.describeConnection}.answer(r)
+	return listing[connection, connectionView]{items: sequenceOf(found), name: name, describe: r.describeConnection}.answer(r)
 }
 
 func (r *request) getConnection() error {

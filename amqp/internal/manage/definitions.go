@@ -134,7 +134,7 @@ func (d *definitions) addTopology(v *broker.VHost, label string) {
 		}
 	}
 	ends := map[string]map[string]bool{toQueue: queues, toExchange: exchanges}
-	for _, b := range defineBindings(v) {
+	for b := range explicitBindings(v).all {
 		b.VHost = label
 		if exchanges[b.Source] && ends[b.DestinationType][b.Destination] {
 			d.Bindings = append(d.Bindings, b)

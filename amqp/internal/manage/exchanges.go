@@ -47,16 +47,20 @@ func exchangeName(segment string) string {
 }
 
 func (r *request) listExchanges() error {
-	all, err := gather(r, func(v *broker.VHost) (views []exchangeView) {
-		for _, e := range v.Exchanges() {
-			views = append(views, describeExchange(v, e))
-		}
-		return views
+	type held struct {
+		vhost    *broker.VHost
+		exchange *broker.Exchange
+	}
+	all, err := gatherLazily(r, func(v *broker.VHost) sequence[held] {
+		return convert(snapshotOf(v.ExchangeSnapshot()), func(e *broker.Exchange) held { return held{v, e} })
 	})
 	if err != nil {
 		return err
 	}
-	return list(r, all, func(e exchangeView) string { return e.Name })
+	return listing[held, exchangeView]{
+		items: all, name: func(h held) string { return h.exchange.Name },
+		describe: func(h held) exchangeView { return describeExchange(h.vhost, h.exchange) },
+	}.answer(r)
 }
 
 func (r *request) getExchange() error {

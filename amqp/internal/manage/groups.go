@@ -78,7 +78,7 @@ func groupName(g groupView) string { return g.Name }
 
 // listGroups leaves out the groups of a damaged stream, whose own route reports it.
 func (r *request) listGroups() error {
-	streams, err := gather(r, streamsOf)
+	streams, err := gather(r, activeQueuesOf)
 	if err != nil {
 		return err
 	}

@@ -3,10 +3,12 @@ package manage
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/pattern"
@@ -20,26 +22,28 @@ const (
 )
 
 // listing answers with a list, under RabbitMQ's parameters for paging,
-// filtering, sorting and choosing columns. Unless the client sorts, only the
-// items on the page are described, so a page costs little however long the list.
+// filtering, sorting and choosing columns. Unless the client filters or
+// sorts, no item after the page is visited, so a page costs little however long the list.
 type listing[Item, View any] struct {
 	// items are in their default order.
-	items []Item
+	items sequence[Item]
 	// name is what a filter looks at.
 	name     func(Item) string
 	describe func(Item) View
+	// sortKeys may give the keys of some fields more cheaply than describing each item does.
+	sortKeys map[string]func(Item) sortKey
 	// complete, if set, adds what costs too much to be sorted by.
 	complete func(Item, *View)
 }
 
 // list answers with items that describe themselves.
 func list[View any](r *request, views []View, name func(View) string) error {
-	return listing[View, View]{items: views, name: name, describe: func(view View) View { return view }}.answer(r)
+	return listing[View, View]{items: sequenceOf(views), name: name, describe: func(view View) View { return view }}.answer(r)
 }
 
 func (l listing[Item, View]) answer(r *request) error {
 	query := r.query
-	total, paged := len(l.items), query.Get("page") != ""
+	total, paged := l.items.count, query.Get("page") != ""
 	useRegex, badRegex := r.truth("use_regex")
 	reverse, badReverse := r.truth("sort_reverse")
 	if err := cmp.Or(badRegex, badReverse); err != nil {
@@ -50,50 +54,104 @@ func (l listing[Item, View]) answer(r *request) error {
 		if err != nil {
 			return err
 		}
-		err = l.keep(wanted)
+		l.items, err = l.keep(wanted)
 		if err != nil {
 			return err
 		}
 	}
-	if field := query.Get("sort"); field != "" {
-		l.sortBy(strings.Split(field, "."))
+	if !paged {
+		return l.writeItems(r, l.choose(query.Get("sort"), reverse, 0, math.MaxInt))
 	}
-	if reverse {
-		slices.Reverse(l.items)
+	filtered := l.items.count
+	page, size, err := readPage(query, filtered)
+	if err != nil {
+		return err
 	}
-	if paged {
-		filtered := len(l.items)
-		page, size, err := readPage(query, filtered)
-		if err != nil {
-			return err
-		}
-		l.items = l.items[min((page-1)*size, filtered):min(page*size, filtered)]
-		r.write(fmt.Sprintf(`{"filtered_count":%d,"item_count":%d,"page":%d,"page_count":%d,"page_size":%d,"total_count":%d,"items":`,
-			filtered, len(l.items), page, pageCount(filtered, size), size, total))
-		defer r.write("}")
-	}
-	return l.writeItems(r, readColumns(query))
+	items := l.choose(query.Get("sort"), reverse, (page-1)*size, min(page*size, filtered))
+	r.write(fmt.Sprintf(`{"filtered_count":%d,"item_count":%d,"page":%d,"page_count":%d,"page_size":%d,"total_count":%d,"items":`,
+		filtered, len(items), page, pageCount(filtered, size), size, total))
+	defer r.write("}")
+	return l.writeItems(r, items)
 }
 
-// keep drops the items whose names are not wanted.
-func (l *listing[Item, View]) keep(wanted func(name string) bool) error {
-	began := time.Now()
-	kept := l.items[:0]
-	for _, item := range l.items {
-		if time.Since(began) > maxFilterTime {
-			return badRequest("bad_request", "invalid parameter 'name': matching it takes over %v; use a simpler expression", maxFilterTime)
+// keep returns the items whose names are wanted.
+func (l listing[Item, View]) keep(wanted func(name string) bool) (sequence[Item], error) {
+	var late atomic.Bool
+	timer := time.AfterFunc(maxFilterTime, func() { late.Store(true) })
+	defer timer.Stop()
+	var kept []Item
+	for item := range l.items.all {
+		if late.Load() {
+			return sequence[Item]{}, badRequest("bad_request", "invalid parameter 'name': matching it takes over %v; use a simpler expression", maxFilterTime)
 		}
 		if wanted(l.name(item)) {
 			kept = append(kept, item)
 		}
 	}
-	l.items = kept
-	return nil
+	return sequenceOf(kept), nil
 }
 
-func (l listing[Item, View]) writeItems(r *request, chosen columns) error {
+// choose returns the items from first up to end, in the order asked for. The field may be empty.
+func (l listing[Item, View]) choose(field string, reverse bool, first, end int) []Item {
+	switch {
+	case field != "":
+		items := l.lowest(end, l.sortKeyFor(field), reverse)
+		return items[min(first, len(items)):]
+	case reverse:
+		items := l.items.slice(max(0, l.items.count-end), l.items.count-first)
+		slices.Reverse(items)
+		return items
+	}
+	return l.items.slice(first, end)
+}
+
+func (l listing[Item, View]) sortKeyFor(field string) func(Item) sortKey {
+	if cheap := l.sortKeys[field]; cheap != nil {
+		return cheap
+	}
+	path := strings.Split(field, ".")
+	return func(item Item) sortKey { return sortKeyOf(l.describe(item), path) }
+}
+
+// lowest returns that many of the items that sort first. It holds no more than twice as many.
+func (l listing[Item, View]) lowest(count int, keyOf func(Item) sortKey, reverse bool) []Item {
+	type entry struct {
+		item     Item
+		key      sortKey
+		position int
+	}
+	compare := func(x, y entry) int {
+		if reverse {
+			x, y = y, x
+		}
+		return cmp.Or(cmp.Compare(x.key.number, y.key.number), strings.Compare(x.key.text, y.key.text), x.position-y.position)
+	}
+	var entries []entry
+	position, cut := 0, false
+	for item := range l.items.all {
+		next := entry{item, keyOf(item), position}
+		position++
+		if count == 0 || cut && compare(next, entries[count-1]) > 0 {
+			continue
+		}
+		entries = append(entries, next)
+		if len(entries)/2 == count {
+			slices.SortFunc(entries, compare)
+			entries, cut = entries[:count], true
+		}
+	}
+	slices.SortFunc(entries, compare)
+	items := make([]Item, min(count, len(entries)))
+	for index := range items {
+		items[index] = entries[index].item
+	}
+	return items
+}
+
+func (l listing[Item, View]) writeItems(r *request, items []Item) error {
+	chosen := readColumns(r.query)
 	r.write("[")
-	for index, item := range l.items {
+	for index, item := range items {
 		view := l.describe(item)
 		if l.complete != nil {
 			l.complete(item, &view)
@@ -107,24 +165,6 @@ func (l listing[Item, View]) writeItems(r *request, chosen columns) error {
 	}
 	r.write("]")
 	return nil
-}
-
-func (l listing[Item, View]) sortBy(field []string) {
-	type entry struct {
-		item     Item
-		key      sortKey
-		position int
-	}
-	entries := make([]entry, len(l.items))
-	for index, item := range l.items {
-		entries[index] = entry{item, sortKeyOf(l.describe(item), field), index}
-	}
-	slices.SortFunc(entries, func(x, y entry) int {
-		return cmp.Or(cmp.Compare(x.key.number, y.key.number), strings.Compare(x.key.text, y.key.text), x.position-y.position)
-	})
-	for index, each := range entries {
-		l.items[index] = each.item
-	}
 }
 
 // nameFilter ignores letter case.

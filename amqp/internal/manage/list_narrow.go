@@ -15,19 +15,24 @@ func (r *request) searchFinds(texts ...string) bool {
 	return wanted == "" || slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), wanted) })
 }
 
-// ofWantedTypes keeps the queues whose types the parameter type lists, or all if it is absent.
-func (r *request) ofWantedTypes(queues []*broker.Queue) ([]*broker.Queue, error) {
+// wantedQueues returns the queues whose types the parameter type lists, or all if it is absent.
+func (r *request) wantedQueues() (sequence[*broker.Queue], error) {
 	listed := r.query.Get("type")
 	if listed == "" {
-		return queues, nil
+		return gatherLazily(r, queuesOf)
 	}
 	var wanted []argument.QueueType
 	for name := range strings.SplitSeq(listed, ",") {
 		queueType := argument.QueueType(strings.TrimSpace(name))
 		if queueType != argument.Classic && queueType != argument.Quorum && queueType != argument.Stream {
-			return nil, refusal.Invalid.Errorf("invalid parameter 'type': received %.40q; use classic, quorum or stream, with commas between several", listed)
+			return sequence[*broker.Queue]{}, refusal.Invalid.Errorf("invalid parameter 'type': received %.40q; use classic, quorum or stream, with commas between several", listed)
 		}
 		wanted = append(wanted, queueType)
 	}
-	return slices.DeleteFunc(queues, func(q *broker.Queue) bool { return !slices.Contains(wanted, q.Type()) }), nil
+	candidates := activeQueuesOf // which has every ordinary queue
+	if slices.Contains(wanted, argument.Stream) {
+		candidates = (*broker.VHost).Queues
+	}
+	queues, err := gather(r, candidates)
+	return sequenceOf(slices.DeleteFunc(queues, func(q *broker.Queue) bool { return !slices.Contains(wanted, q.Type()) })), err
 }

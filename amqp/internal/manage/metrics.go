@@ -132,12 +132,15 @@ func (s scrape) topology(b *broker.Broker, byName bool) {
 	var streams, queues, consumers, groups, unread, mostUnread, trimmed, dead int64
 	var worstLag time.Duration
 	for _, v := range b.VHosts() {
-		for _, q := range v.Queues() {
+		streams += int64(v.StreamCount())
+		visited := v.ActiveQueues()
+		if byName {
+			visited = v.QueueSnapshot()
+		}
+		for q := range visited.All {
 			stats, err := q.Stats()
 			consumers += int64(stats.Consumers)
-			if q.IsStream() {
-				streams++
-			} else {
+			if !q.IsStream() {
 				queues++
 			}
 			if byName && err == nil {

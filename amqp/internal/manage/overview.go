@@ -71,20 +71,20 @@ func (r *request) getOverview() error {
 	for _, name := range exchangeTypes {
 		view.ExchangeTypes = append(view.ExchangeTypes, exchangeType{name, true})
 	}
+	r.Broker.Store().Recount()
 	for _, v := range r.listedVHosts() {
-		view.Objects.Exchanges += len(v.Exchanges())
-		for _, q := range v.Queues() {
-			stats, _ := q.Stats() // what cannot be read counts for nothing
-			unackedBytes, _ := q.UnackedBytes()
-			view.Queues.add(stats)
-			view.Stats.add(stats)
-			view.Queues.Bytes += stats.Bytes + unackedBytes
-			view.Objects.Consumers += stats.Consumers
-			view.Objects.Queues++
-			if q.IsStream() {
-				view.Objects.Streams++
-			}
+		stats := v.Stats()
+		view.Queues.add(stats)
+		view.Stats.add(stats)
+		view.Queues.Bytes += stats.Bytes
+		for q := range v.ActiveQueues().All {
+			unackedBytes, _ := q.UnackedBytes() // what cannot be read counts for nothing
+			view.Queues.Bytes += unackedBytes
 		}
+		view.Objects.Consumers += stats.Consumers
+		view.Objects.Exchanges += v.ExchangeSnapshot().Len()
+		view.Objects.Queues += v.QueueSnapshot().Len()
+		view.Objects.Streams += v.StreamCount()
 	}
 	connections, err := r.connections()
 	if err != nil {

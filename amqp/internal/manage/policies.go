@@ -24,15 +24,19 @@ type policyView struct {
 
 func describePolicies(v *broker.VHost) (views []policyView) {
 	for _, p := range v.Policies() {
-		view := policyView{
-			VHost: v.Name(), Name: p.Name, Pattern: &p.Pattern, ApplyTo: p.ApplyTo, Definition: table(p.Definition), Priority: integer(p.Priority),
-		}
-		if p.IsStrict() {
-			view.Strict = new(flag(true))
-		}
-		views = append(views, view)
+		views = append(views, describePolicy(v, p))
 	}
 	return views
+}
+
+func describePolicy(v *broker.VHost, p *broker.Policy) policyView {
+	view := policyView{
+		VHost: v.Name(), Name: p.Name, Pattern: &p.Pattern, ApplyTo: p.ApplyTo, Definition: table(p.Definition), Priority: integer(p.Priority),
+	}
+	if p.IsStrict() {
+		view.Strict = new(flag(true))
+	}
+	return view
 }
 
 func (p policyView) parse() (*broker.Policy, error) {
@@ -65,12 +69,11 @@ func (r *request) getPolicy() error {
 	if err != nil {
 		return err
 	}
-	for _, view := range describePolicies(v) {
-		if view.Name == r.path["name"] {
-			return r.show(view)
-		}
+	p, err := v.Policy(r.path["name"])
+	if err != nil {
+		return err
 	}
-	return refusal.NotFound.Errorf("no policy '%s' in vhost '%s'", r.path["name"], v.Name())
+	return r.show(describePolicy(v, p))
 }
 
 func (r *request) putPolicy() error {

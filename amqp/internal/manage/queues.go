@@ -3,6 +3,7 @@ package manage
 import (
 	"cmp"
 	"maps"
+	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/broker"
@@ -124,15 +125,35 @@ func stateAfter(err error) string {
 
 func queueName(q *broker.Queue) string { return q.Name }
 
-func (r *request) listQueues() error {
-	queues, err := gather(r, (*broker.VHost).Queues)
-	if err == nil {
-		queues, err = r.ofWantedTypes(queues)
+func queuesOf(v *broker.VHost) sequence[*broker.Queue] { return snapshotOf(v.QueueSnapshot()) }
+
+// activeQueuesOf has the ordinary queues, and the streams with a consumer or a group.
+func activeQueuesOf(v *broker.VHost) []*broker.Queue { return slices.Collect(v.ActiveQueues().All) }
+
+// queueSortKeys are for the columns of the page.
+var queueSortKeys = map[string]func(*broker.Queue) sortKey{
+	"name":                    byName,
+	"consumers":               byStat(func(s broker.QueueStats) int64 { return int64(s.Consumers) }),
+	"messages":                byStat(func(s broker.QueueStats) int64 { return s.Ready + s.Unacked }),
+	"messages_ready":          byStat(func(s broker.QueueStats) int64 { return s.Ready }),
+	"messages_unacknowledged": byStat(func(s broker.QueueStats) int64 { return s.Unacked }),
+}
+
+func byName(q *broker.Queue) sortKey { return sortKey{text: q.Name} }
+
+func byStat(figure func(broker.QueueStats) int64) func(*broker.Queue) sortKey {
+	return func(q *broker.Queue) sortKey {
+		stats, _ := q.Stats() // its description says what is wrong
+		return sortKey{number: float64(figure(stats))}
 	}
+}
+
+func (r *request) listQueues() error {
+	queues, err := r.wantedQueues()
 	if err != nil {
 		return err
 	}
-	return listing[*broker.Queue, queueView]{items: queues, name: queueName, describe: r.describeQueue}.answer(r)
+	return listing[*broker.Queue, queueView]{items: queues, name: queueName, describe: r.describeQueue, sortKeys: queueSortKeys}.answer(r)
 }
 
 func (r *request) queue() (*broker.Queue, error) {

@@ -27,7 +27,7 @@ func (r *request) listStreamConnections() error {
 		return err
 	}
 	name := func(c connection) string { return c.Name }
-	return listing[connection, connectionView]{items: found, name: name, describe: r.describeConnection}.answer(r)
+	return listing[connection, connectionView]{items: sequenceOf(found), name: name, describe: r.describeConnection}.answer(r)
 }
 
 // ofStreamConnection restricts a route for one connection to those of the stream protocol.

@@ -1,8 +1,6 @@
 package manage
 
 import (
-	"slices"
-
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
@@ -56,8 +54,23 @@ func addAge(q *broker.Queue, view *streamView) {
 	}
 }
 
-func streamsOf(v *broker.VHost) []*broker.Queue {
-	return slices.DeleteFunc(v.Queues(), func(q *broker.Queue) bool { return !q.IsStream() })
+func streamsOf(v *broker.VHost) sequence[*broker.Queue] {
+	queues := v.QueueSnapshot()
+	return sequence[*broker.Queue]{v.StreamCount(), func(yield func(*broker.Queue) bool) {
+		for q := range queues.All {
+			if q.IsStream() && !yield(q) {
+				return
+			}
+		}
+	}}
+}
+
+// streamSortKeys are for the columns of the page.
+var streamSortKeys = map[string]func(*broker.Queue) sortKey{
+	"name":      byName,
+	"consumers": queueSortKeys["consumers"],
+	"messages":  queueSortKeys["messages"],
+	"bytes":     byStat(func(s broker.QueueStats) int64 { return s.Bytes }),
 }
 
 // stream returns the stream in the path, if the user may read it.
@@ -70,11 +83,11 @@ func (r *request) stream() (*broker.Queue, error) {
 }
 
 func (r *request) listStreams() error {
-	streams, err := gather(r, streamsOf)
+	streams, err := gatherLazily(r, streamsOf)
 	if err != nil {
 		return err
 	}
-	return listing[*broker.Queue, streamView]{items: streams, name: queueName, describe: describeStream, complete: addAge}.answer(r)
+	return listing[*broker.Queue, streamView]{items: streams, name: queueName, describe: describeStream, sortKeys: streamSortKeys, complete: addAge}.answer(r)
 }
 
 func (r *request) getStream() error {

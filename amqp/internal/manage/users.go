@@ -45,7 +45,7 @@ func (u userView) password(b *broker.Broker) (*auth.Password, error) {
 
 func (r *request) answerUsers(users []*auth.User) error {
 	name := func(user *auth.User) string { return user.Name }
-	return listing[*auth.User, userView]{items: users, name: name, describe: describeUser}.answer(r)
+	return listing[*auth.User, userView]{items: sequenceOf(users), name: name, describe: describeUser}.answer(r)
 }
 
 func (r *request) listUsers() error { return r.answerUsers(r.Broker.Users()) }

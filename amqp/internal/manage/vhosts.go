@@ -75,10 +75,7 @@ type vhostView struct {
 
 func (s *server) describeVHost(v *broker.VHost) vhostView {
 	view := vhostView{vhostDefinition: defineVHost(v), ClusterState: map[string]string{s.node: "running"}}
-	for _, q := range v.Queues() {
-		stats, _ := q.Stats() // what cannot be read counts for nothing
-		view.add(stats)
-	}
+	view.add(v.Stats())
 	return view
 }
 
@@ -88,7 +85,8 @@ func (r *request) listedVHosts() []*broker.VHost {
 }
 
 func (r *request) listVHosts() error {
-	return listing[*broker.VHost, vhostView]{items: r.listedVHosts(), name: (*broker.VHost).Name, describe: r.describeVHost}.answer(r)
+	r.Broker.Store().Recount()
+	return listing[*broker.VHost, vhostView]{items: sequenceOf(r.listedVHosts()), name: (*broker.VHost).Name, describe: r.describeVHost}.answer(r)
 }
 
 func (r *request) getVHost() error {
@@ -96,6 +94,7 @@ func (r *request) getVHost() error {
 	if err != nil {
 		return err
 	}
+	r.Broker.Store().Recount()
 	return r.show(r.describeVHost(v))
 }
 
