@@ -94,7 +94,8 @@ func (k *chunker) add(m *stream.Message) bool {
 	prefix, plain := amqp10.FollowingPrefix(m.Head)
 	size := len(prefix) + len(m.Body)
 	at := len(k.bytes) + streamwire.SizeBytes
-	if !plain || at+size > k.quickEnd || k.messages >= k.maxMessages || m.Offset != k.offset+int64(k.messages) || m.Large() || !m.Time().Equal(k.arrived) {
+	if !plain || at+size > k.quickEnd || k.messages >= k.maxMessages || m.Offset != k.offset+int64(k.messages) || m.Large() ||
+		m.Time() != k.arrived { //nolint:staticcheck // Equal costs more, and addAny has the last word
 		return k.addAny(m)
 	}
 	k.messages++
