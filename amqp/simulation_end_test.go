@@ -43,7 +43,9 @@ func (s *simulation) checkModels() bool {
 	var whole []amqp091.Delivery
 	v := s.visit(s.lastLeader().running.Load())
 	v.run(func() {
-		l := &life{t: v, channel: v.Channel()}
+		v.checking = true
+		l := &life{referee: v, t: v, channel: v.Channel()}
+		s.bulk.check(l)
 		l.channel.DeclareStream(historyStream, nil)
 		whole = l.look(historyStream)
 	})

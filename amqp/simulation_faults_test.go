@@ -14,7 +14,7 @@ var faults = []func(*simulation){
 	(*simulation).partition, (*simulation).partition, (*simulation).breakLinks, (*simulation).changeWeather, (*simulation).changeWeather,
 	(*simulation).pause, (*simulation).slowDisks, (*simulation).skewClocks, (*simulation).repair,
 	(*simulation).wipe, (*simulation).damage, (*simulation).strandMinority,
-	(*simulation).transfer, (*simulation).remove, (*simulation).grow,
+	(*simulation).transfer, (*simulation).remove, (*simulation).grow, (*simulation).load,
 }
 
 // storm does a few faults, one on top of another.

@@ -74,6 +74,7 @@ type simulation struct {
 	network *network
 	actors  []actor
 	history *history
+	bulk    bulk
 	// relayed is set if a relay stands in every connection between nodes.
 	relayed bool
 	// skew is the most that a clock is out.
