@@ -181,10 +181,14 @@ func (c *core) cutAllThatCanGo() error {
 	if err == nil && flushed.Index < index {
 		err = c.engine.Flush()
 	}
+	if err == nil {
+		// The engine stays short of the index while it has only some pieces of a long write.
+		flushed, err = apply.FlushedPosition(c.engine)
+	}
 	if err != nil {
 		return err
 	}
-	return c.journal.Cut(index)
+	return c.journal.Cut(min(index, flushed.Index))
 }
 
 // setScrubbed notes a finished scrub, in memory.

@@ -5,8 +5,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/runnel/runnel/stream"
+	"github.com/runnel/runnel/stream/internal/apply"
+	"github.com/runnel/runnel/stream/internal/commit"
 )
 
 // publishSecret publishes random bytes, which show even in a compressed file, and finds them on every disk.
@@ -110,5 +113,32 @@ func TestOnlyALaterScrubRemovesDataThatWasSetAside(t *testing.T) {
 		c.erase(text)
 		check(t, c.scrub())
 		c.wantScrubbed(text, c.machines...)
+	})
+}
+
+func TestAScrubKeepsThePiecesOfAWriteThatIsNotWhole(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		leader := c.leader().currentCore()
+		batch := leader.engine.NewBatch()
+		batch.Set([]byte("key"), make([]byte, 2*apply.PieceBytes))
+		leader.mu.Lock()
+		for piece := range apply.Pieces(leader.state.Term, commit.Entry{Batch: batch}) {
+			check(t, leader.raft.Propose(piece))
+			break
+		}
+		leader.advance()
+		leader.mu.Unlock()
+		time.Sleep(time.Second)
+		for _, m := range c.machines {
+			ended := make(chan struct{})
+			m.currentCore().appends.add(appendWork{segmentEnded: ended})
+			<-ended
+			check(t, m.currentCore().cutAllThatCanGo())
+		}
+		for _, m := range c.machines {
+			m.kill()
+		}
+		c.launch()
+		c.verify(c.follower())
 	})
 }

@@ -26,7 +26,7 @@ func (s storage) FirstIndex() (uint64, error) { return s.Base().Index + 1, nil }
 func (s storage) LastIndex() (uint64, error) { return s.Last().Index, nil }
 
 // Snapshot only lets raft say who needs one. What is sent is made afterwards,
-// so it ends with this entry or a later one.
+// and raft learns where that ends from the member's answers to its probes.
 func (s storage) Snapshot() (*raftpb.Snapshot, error) {
 	applied := s.core.applied
 	return &raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{Index: &applied.Index, Term: &applied.Term}}, nil
