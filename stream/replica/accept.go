@@ -81,14 +81,15 @@ func (n *Node) serve(conn *peer.Conn, h hello) (given bool) {
 		n.answer(conn, errNotMember)
 		return false
 	}
-	if err := c.recognise(h); err != nil {
+	from, err := c.recognise(h)
+	if err != nil {
 		c.running.Done()
 		n.answer(conn, err)
 		return false
 	}
 	if h.Purpose == purposeForward {
 		c.running.Done()
-		return n.answer(conn, nil) && n.deliver(conn)
+		return n.offerStream(conn, from)
 	}
 	defer c.running.Done()
 	switch h.Purpose {
@@ -102,34 +103,26 @@ func (n *Node) serve(conn *peer.Conn, h hello) (given bool) {
 	return false
 }
 
-func (n *Node) deliver(conn net.Conn) bool {
-	select {
-	case n.forwarded <- conn:
-		return true
-	case <-n.ctx.Done():
-		return false
-	}
-}
-
 // recognise makes sure that a hello is from this cluster, and is meant for this directory.
-func (c *core) recognise(h hello) error {
+// It returns the presence of the member that sent it, or nil for a node that asks to join.
+func (c *core) recognise(h hello) (*presence, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if h.From.Members != nil && h.From.Members.Cluster != c.known.Cluster {
-		return errForeign
+		return nil, errForeign
 	}
 	c.learn(h.From.Members)
 	switch {
 	case h.Purpose == purposeJoin:
-		return nil
+		return nil, nil
 	case h.To != c.id:
-		return fmt.Errorf("node %s is at that address, with another data directory than was meant", c.node.options.Name)
+		return nil, fmt.Errorf("node %s is at that address, with another data directory than was meant", c.node.options.Name)
 	case c.remotes[h.From.ID] == nil:
-		return fmt.Errorf("%s is no member of the cluster", h.From.Name)
+		return nil, fmt.Errorf("%s is no member of the cluster", h.From.Name)
 	}
 	r := c.remotes[h.From.ID]
 	r.version, r.format = h.From.Version, h.From.Format
-	return nil
+	return r.presence, nil
 }
 
 var errForeign = errors.New("the two nodes belong to different clusters")

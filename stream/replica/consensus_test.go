@@ -3,6 +3,7 @@ package replica
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -201,5 +202,25 @@ func TestAllNodesStopAtOnceWithoutWaitingForEachOther(t *testing.T) {
 		})
 		c.launch()
 		holds(t, c.leader().store.Load(), c.confirmed)
+	})
+}
+
+func TestStreamsFromAMemberThatIsDownAreClosed(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		leader, follower := c.leader(), c.follower()
+		dialled, err := follower.Dial(t.Context(), leader.name)
+		check(t, err)
+		defer dialled.Close()
+		accepted, err := leader.Accept()
+		check(t, err)
+		defer accepted.Close()
+		read := func() error {
+			check(t, accepted.SetReadDeadline(time.Now().Add(2*downAfter)))
+			_, err := accepted.Read(make([]byte, 1))
+			return err
+		}
+		is(t, read(), os.ErrDeadlineExceeded)
+		c.network.isolate(follower.name, true)
+		is(t, read(), io.ErrClosedPipe)
 	})
 }

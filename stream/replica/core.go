@@ -156,7 +156,7 @@ func (c *core) run() error {
 	c.learn(c.members)
 	c.advance()
 	c.mu.Unlock()
-	for _, job := range []func(){c.writeLog, c.applyLog, c.compact, c.scrubWhenAsked, c.tickUntilStopped, c.keepUp, c.leadWhenElected} {
+	for _, job := range []func(){c.writeLog, c.applyLog, c.compact, c.scrubWhenAsked, c.tickUntilStopped, c.keepUp, c.limitAside, c.leadWhenElected} {
 		c.running.Go(job)
 	}
 	c.running.Go(func() { c.hastenElection(raft.None) })

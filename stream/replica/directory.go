@@ -13,12 +13,8 @@ import (
 	"github.com/runnel/runnel/stream/internal/journal"
 )
 
-const (
-	// incomingFolder holds a snapshot while it arrives, laid out as a data directory.
-	incomingFolder = "incoming"
-	// asideFolder holds the last data that was found damaged, laid out likewise.
-	asideFolder = "damaged"
-)
+// incomingFolder holds a snapshot while it arrives, laid out as a data directory.
+const incomingFolder = "incoming"
 
 // founding is the entry that a new cluster's data stands for. As no log has an
 // entry before it, every other node starts from a snapshot.
@@ -137,21 +133,6 @@ func (d *directory) empty() error {
 	}
 	return errors.Join(journal.Create(d.journalOptions(), journal.Position{}), d.sync())
 }
-
-// setAside links the data into a folder of its own, where verify can read it.
-func (d *directory) setAside() error {
-	if err := d.removeAside(); err != nil {
-		return err
-	}
-	for _, folder := range []string{engine.PebbleFolder, engine.JournalFolder, "."} {
-		if err := d.linkFiles(d.path(folder), d.path(asideFolder, folder)); err != nil {
-			return err
-		}
-	}
-	return d.sync()
-}
-
-func (d *directory) removeAside() error { return d.fs.RemoveAll(d.path(asideFolder)) }
 
 // takeIncoming replaces the database with the incoming one, which stays whole
 // until the step is over.

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"bytes"
+	"crypto/rand"
 	"strings"
 	"testing"
 	"time"
@@ -230,5 +231,24 @@ func TestBackupVerifyAndRepairOfANode(t *testing.T) {
 			equal(t, "the next offset", holdsAlone(t, stream.Options{Dir: to, FS: m.disk}, c.confirmed[:2]), 2+repair.UnknownEndSkip)
 			m.disk.damage(t, "", "leveldb.BytewiseComparator") // in the manifest
 		}
+	})
+}
+
+func TestMuchDataThatWasSetAsideGoesOnceTheNodeHasHealed(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		noise := make([]byte, (maxAsideUnits+1)<<20)
+		_, _ = rand.Read(noise) // it never fails
+		c.publish(string(noise))
+		time.Sleep(time.Second)
+		damaged := c.follower()
+		damaged.stop()
+		damaged.mayHeal = true
+		damaged.disk.damage(t, "SYNCED", "MANIFEST")
+		c.launch()
+		damaged.awaitLog("setting the damaged data aside")
+		c.await("the data to go", func() bool {
+			time.Sleep(time.Second)
+			return damaged.bytesIn("/"+asideFolder) == 0
+		})
 	})
 }

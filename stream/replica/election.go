@@ -51,6 +51,7 @@ func (c *core) tick(withPulse bool) {
 		c.watchOwnDisk(own)
 		c.changed.Broadcast()
 	}
+	c.watchPresence()
 	if withPulse {
 		c.sendPulses()
 	}

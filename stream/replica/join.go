@@ -37,7 +37,6 @@ func (n *Node) seekCluster(old *identity, unfit error) error {
 		}
 		self.Address = addresses[self.Name]
 	}
-	delete(addresses, self.Name)
 	if unfit != nil {
 		n.logger.Error("this node has left the cluster, and will copy the store anew once a majority without it has agreed", "error", unfit)
 	}
@@ -75,10 +74,12 @@ type greeting struct {
 	err error
 }
 
+// greet asks all the nodes but this one.
 func (n *Node) greet(addresses map[string]string) []greeting {
-	greetings := make([]greeting, len(addresses))
+	names := n.otherNames(addresses)
+	greetings := make([]greeting, len(names))
 	var asking sync.WaitGroup
-	for i, name := range slices.Sorted(maps.Keys(addresses)) {
+	for i, name := range names {
 		asking.Go(func() {
 			r, err := n.ask(n.ctx, addresses[name], hello{Purpose: purposeGreet})
 			greetings[i] = greeting{name, r.From, err}
@@ -86,6 +87,10 @@ func (n *Node) greet(addresses map[string]string) []greeting {
 	}
 	asking.Wait()
 	return greetings
+}
+
+func (n *Node) otherNames(addresses map[string]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(addresses)), func(name string) bool { return name == n.options.Name })
 }
 
 // decision is to found a cluster, to ask the leader at an address, or else to wait for a reason.
@@ -169,7 +174,7 @@ func decideFounding(self introduction, others []greeting) decision {
 			return wait(slog.LevelError, "cannot found a cluster: node %s lists the nodes %s, and this one %s", other.Name, strings.Join(other.Listed, ","), strings.Join(self.Listed, ","))
 		}
 	}
-	if count := len(self.Listed); count%2 == 0 {
+	if count := len(self.Listed); count != minFounders && count != maxMembers {
 		return wait(slog.LevelWarn, "waiting for a cluster to join: %d nodes are listed, and only 3 or 5 can found one", count)
 	}
 	if absent != nil {
@@ -197,8 +202,7 @@ func (n *Node) prepareFounding(self member) (*membership, decision) {
 		return nil, wait(slog.LevelError, "cannot found a cluster: %v", err)
 	}
 	self.Voter = true
-	others := slices.DeleteFunc(slices.Sorted(maps.Keys(n.options.Members)), func(name string) bool { return name == self.Name })
-	return &membership{Cluster: rand.Text(), Version: 1, Members: []member{self}, Founders: others}, decision{}
+	return &membership{Cluster: rand.Text(), Version: 1, Members: []member{self}, Founders: n.otherNames(n.options.Members)}, decision{}
 }
 
 // askToJoin returns the membership that the leader has after the request, if it answered.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/runnel/runnel/stream"
 	"github.com/runnel/runnel/stream/internal/engine"
@@ -20,9 +21,8 @@ var (
 
 // openDirectory locks the directory, and opens a core if it is a sound member's.
 func (n *Node) openDirectory() (*core, error) {
-	// A member goes by the stored membership, whatever is listed.
-	if count := len(n.options.Members); (count < minFounders || count > maxMembers) && !engine.IsNode(engineOptions(n.options.Store)) {
-		return nil, fmt.Errorf("it is no member's yet, and a cluster has 3 or 5 nodes, not %d", count)
+	if err := n.checkList(); err != nil {
+		return nil, err
 	}
 	d, err := lockDirectory(n.options.Store)
 	if err != nil {
@@ -48,6 +48,19 @@ func (n *Node) openDirectory() (*core, error) {
 		return nil, errors.Join(err, d.close())
 	}
 	return first, nil
+}
+
+// checkList refuses a list that is too short or too long to found a cluster, unless
+// it names a member of a running one. A member goes by the stored membership instead.
+func (n *Node) checkList() error {
+	count := len(n.options.Members)
+	if count >= minFounders && count <= maxMembers || engine.IsNode(engineOptions(n.options.Store)) {
+		return nil
+	}
+	if slices.ContainsFunc(n.greet(n.options.Members), func(other greeting) bool { return other.Members != nil }) {
+		return nil
+	}
+	return fmt.Errorf("it is no member's yet, no listed node answers as a member of a running cluster, and a new one has 3 or 5 nodes, not %d", count)
 }
 
 // openMember opens a core, unless the node has been removed or its data is damaged.

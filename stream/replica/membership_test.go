@@ -244,3 +244,28 @@ func TestSingleServersDataNeverJoins(t *testing.T) {
 		})
 	})
 }
+
+func TestLeaderIsNotRemovedWhileTheOthersStop(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		leader := c.leader()
+		for _, m := range c.others(leader) {
+			m.currentCore().resign()
+		}
+		time.Sleep(tickInterval)
+		is(t, leader.Remove(t.Context(), leader.name), ErrRefused)
+		c.publish("after")
+	})
+}
+
+func TestAListThatCannotFoundServesToJoin(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		member, m := c.follower(), c.add()
+		listing := func(other string) func(*Options) {
+			return func(o *Options) { o.Members = map[string]string{m.name: m.name, other: other} }
+		}
+		m.unchanged(func() { mentions(t, m.open(listing("absent")), "3 or 5 nodes, not 2") })
+		check(t, m.open(listing(member.name)))
+		m.awaitVote()
+		c.verify(m)
+	})
+}

@@ -103,9 +103,10 @@ type Node struct {
 	complained map[string]time.Time
 }
 
-// Open starts a node, and returns without waiting for any other. It refuses, and
-// changes nothing in, a directory that is in use, another node's, or in a newer
-// format. Founding, joining and healing go on in the background, and are logged.
+// Open starts a node. It refuses, and changes nothing in, a directory that is in
+// use, another node's, or in a newer format. It waits for other nodes only to ask
+// whether a list of under 3 or over 5 names a member. Founding, joining and
+// healing go on in the background, and are logged.
 func Open(options Options) (*Node, error) {
 	if options.Listener == nil {
 		return nil, errors.New("a node needs a listener for its peers")
@@ -197,31 +198,6 @@ func (n *Node) setLeader(name string, term uint64) {
 	n.leader = name
 	close(n.leaderChanged)
 	n.leaderChanged = make(chan struct{})
-}
-
-// Dial opens a stream of bytes to a member, which that gets from Accept. It is
-// encrypted, and both ends have shown the secret. It has a CloseWrite method.
-func (n *Node) Dial(ctx context.Context, name string) (net.Conn, error) {
-	to, err := n.member(name)
-	if err != nil {
-		return nil, err
-	}
-	conn, _, err := n.call(ctx, to.Address, hello{Purpose: purposeForward, To: to.ID})
-	if err != nil {
-		return nil, fmt.Errorf("node %s: %w", name, err)
-	}
-	return conn, nil
-}
-
-// Accept waits for a stream that another member has dialled. The caller closes
-// it. Once the node is closed, the error is net.ErrClosed.
-func (n *Node) Accept() (net.Conn, error) {
-	select {
-	case conn := <-n.forwarded:
-		return conn, nil
-	case <-n.ctx.Done():
-		return nil, net.ErrClosed
-	}
 }
 
 // members returns the newest membership that this node has heard of, or nil.

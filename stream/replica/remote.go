@@ -26,10 +26,11 @@ type remote struct {
 	// inbound is the connection that it has dialled for each purpose.
 	inbound map[purpose]*peer.Conn
 	// heard is when it last sent anything, or else when this node learnt of it.
-	heard   time.Time
-	pulse   pulse
-	version string
-	format  int
+	heard    time.Time
+	presence *presence
+	pulse    pulse
+	version  string
+	format   int
 
 	// The rest is known only to a leader.
 	match       uint64
@@ -96,6 +97,7 @@ func (c *core) connectRemotes() {
 	for id, r := range c.remotes {
 		if !c.known.has(id) {
 			r.stop()
+			r.presence.endAfterRemoval()
 			delete(c.remotes, id)
 		}
 	}
@@ -105,6 +107,7 @@ func (c *core) connectRemotes() {
 		}
 		r := &remote{ID: each.ID, Name: each.Name, Address: each.Address, inbound: map[purpose]*peer.Conn{}, heard: time.Now(), progressed: time.Now()}
 		r.ctx, r.stop = context.WithCancel(c.ctx)
+		r.presence = newPresence()
 		r.control, r.entries = newLink(c, r, purposeControl), newLink(c, r, purposeEntries)
 		c.remotes[r.ID] = r
 		c.spawn(r.control.keepConnected)

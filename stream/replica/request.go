@@ -129,7 +129,11 @@ func (c *core) remove(ctx context.Context, id uint64) error {
 		return err
 	}
 	c.followProgress()
-	if err := c.handOver(ctx, c.successor().ID); err != nil {
+	next := c.successor()
+	if next == nil {
+		return fmt.Errorf("%w: the other nodes are stopping, so none can take the lead", ErrRefused)
+	}
+	if err := c.handOver(ctx, next.ID); err != nil {
 		return err
 	}
 	return errNotLeader
