@@ -173,6 +173,29 @@ func TestASourceThatIsTrimmedPastTheMirror(t *testing.T) {
 	})
 }
 
+func TestStreamsThatRetentionHasEmptied(t *testing.T) {
+	f := newFixture(t, false)
+	expired := func(offset int64) amqp091.Publishing {
+		m := placed(offset, "old")
+		m.Headers["x-stream-at-time"] = 1000
+		return m
+	}
+	hourly := amqp091.Table{"x-max-age": "1h"}
+	f.from.DeclareStream("target", nil)
+	f.to.DeclareStream("target", hourly)
+	f.from.Send("", "target", expired(0), expired(1))
+	f.copies("target", 2)
+	f.copies("target", 0)
+
+	f.from.DeclareStream("source", hourly)
+	f.to.DeclareStream("source", nil)
+	f.to.Send("", "source", expired(0))
+	f.from.Send("", "source", expired(0))
+	f.copies("source", 0)
+	f.from.Send("", "source", expired(1), expired(2))
+	f.fails("source", "offsets 1 to 2")
+}
+
 // cuttingProxy passes on connections, and breaks each once it has carried some bytes to the server.
 func cuttingProxy(t testing.TB, address string, bytes int64) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

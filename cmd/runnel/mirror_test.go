@@ -74,6 +74,27 @@ func TestMirrorCommand(t *testing.T) {
 	equal(t, p.bodies("log"), "a\nb\nc\ne\n")
 }
 
+func TestMirrorNeedsItsRights(t *testing.T) {
+	p := startMirrorPair(t)
+	p.source.run("stream", "create", "log")
+	p.source.typing(`{"payload":"a","properties":{"user_id":"guest"}}`).run("import", "log")
+	p.run("stream", "create", "log")
+	p.typing("secret\n").run("user", "add", "ada")
+	configuring := func(pattern string) {
+		p.run("user", "permissions", "ada", "--configure", pattern, "--write", ".*", "--read", ".*")
+	}
+	asAda := []string{"mirror", "log", "--url", p.url("ada:secret"), "--source"}
+	configuring("log")
+	p.refuses("the tag impersonator", append(asAda, p.amqpURL)...)
+	p.refuses("the tag impersonator", append(asAda, p.streamURL)...)
+	p.run("user", "tags", "ada", "impersonator")
+	configuring("")
+	p.refuses("ACCESS_REFUSED - configure access", append(asAda, p.amqpURL)...)
+	configuring("log")
+	p.run(append(asAda, p.amqpURL)...)
+	equal(t, p.run("export", "log"), p.source.run("export", "log"))
+}
+
 func TestSourceURLs(t *testing.T) {
 	for text, want := range map[string]string{
 		"amqp://ada:secret@one,two:1/shop":    "false one:5672 shop false two:1 shop false",

@@ -1,5 +1,5 @@
-// Package streamclient is a small client of the stream protocol, for benchmarks
-// and tests. It starts no goroutine, and neither sends nor asks for heartbeats.
+// Package streamclient is a small client of the stream protocol, for the mirror,
+// benchmarks and tests. It starts no goroutine, and neither sends nor asks for heartbeats.
 package streamclient
 
 import (
