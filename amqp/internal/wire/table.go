@@ -3,7 +3,6 @@ package wire
 import (
 	"bytes"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -78,7 +77,12 @@ func (f Field) Value() any {
 func (t Table) Encode() Headers { return t.appendEntries(nil) }
 
 func (t Table) appendEntries(out Headers) Headers {
-	for _, name := range slices.Sorted(maps.Keys(t)) {
+	names := make([]string, 0, 8) // on the stack, for most tables
+	for name := range t {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	for _, name := range names {
 		out = out.Append(name, t[name])
 	}
 	return out
