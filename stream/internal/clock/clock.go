@@ -128,9 +128,11 @@ func (c *Clock) readAfterJump() Reading {
 		c.logger.Warn("the clock was set back: what was stamped in the future counts as having arrived now",
 			"from", time.UnixMicro(r.Timeline.Deadline(highest)), "to", r.Time)
 		r.Timeline = &Timeline{append(slices.Clip(corrections), Correction{Last: highest, At: now})}
-	case r.Stamp-highest > Jump.Microseconds() && c.undoesCorrection(r, highest):
-		c.logger.Info("the clock is back at the time that it had left: messages have their own arrival times again", "to", r.Time)
-		r.Timeline = &Timeline{corrections[:len(corrections)-1]}
+	case r.Stamp-highest > Jump.Microseconds():
+		if standing := c.standingCorrections(r, highest); standing < len(corrections) {
+			c.logger.Info("the clock is back at the time that it had left: messages have their own arrival times again", "to", r.Time)
+			r.Timeline = &Timeline{corrections[:standing]}
+		}
 	}
 	r.Stamp = now + r.Timeline.lead()
 	c.timeline.Store(r.Timeline)
@@ -138,19 +140,26 @@ func (c *Clock) readAfterJump() Reading {
 	return r
 }
 
-// undoesCorrection reports whether a forward jump shows that the last correction
-// was the mistake, as when a machine boots in 1970. If that stood, everything
-// would count as having arrived then, and expire.
-func (c *Clock) undoesCorrection(r Reading, highest int64) bool {
+// standingCorrections returns how many corrections stand after a forward jump. A jump
+// back to a time that the clock had left shows that leaving it was the mistake, as when
+// a machine boots in 1970, and so were all corrections since. If one of them stood,
+// everything would count as having arrived then, and expire.
+func (c *Clock) standingCorrections(r Reading, highest int64) int {
 	corrections := r.Timeline.Corrections
-	if len(corrections) == 0 {
-		return false
+	standing, reachedSince := len(corrections), r.Timeline.Deadline(highest)
+	for index, each := range slices.Backward(corrections) {
+		before := &Timeline{corrections[:index]}
+		left := before.Deadline(each.Last)
+		if reachedSince < left && c.hasReturned(r.Time.UnixMicro()-before.Deadline(highest)) {
+			standing = index
+		}
+		reachedSince = max(reachedSince, left)
 	}
-	last, before := corrections[len(corrections)-1], &Timeline{corrections[:len(corrections)-1]}
-	if r.Timeline.Deadline(highest) >= before.Deadline(last.Last) {
-		return false // the clock got that far by running
-	}
-	beyond := r.Time.UnixMicro() - before.Deadline(highest)
+	return standing
+}
+
+// hasReturned reports whether a clock is back on an earlier course, given how far beyond that it is.
+func (c *Clock) hasReturned(beyond int64) bool {
 	if c.given {
 		return within(beyond, sameTime) // its owner may let any time pass in one step
 	}

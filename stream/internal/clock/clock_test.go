@@ -193,3 +193,38 @@ func TestStampIsTheInverseOfTime(t *testing.T) {
 		}
 	}
 }
+
+// A machine with no battery starts from the same wrong time at each boot.
+func TestRepeatedMistakenStepsBackAgeNothing(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		h := newHost(t)
+		early := h.Take().Stamp
+		for range 3 {
+			h.wrong = -60*year - h.elapsed
+			h.restart(h.Highest())
+			h.run(2 * time.Hour)
+		}
+		h.wrong = 0
+		if restart {
+			h.restart(h.Highest())
+		}
+		h.run(Doubt)
+		h.wantNow(h.right())
+		h.wantTime(early, start)
+	}
+}
+
+func TestUndoingAMistakeKeepsTheCorrectionBeforeIt(t *testing.T) {
+	h := newHost(t)
+	h.wrong = year
+	h.run(Doubt)
+	future := h.Take().Stamp
+	h.wrong = 0
+	corrected := h.right()
+	h.run(time.Hour)
+	h.wrong = -60 * year
+	h.run(time.Hour)
+	h.wrong, h.elapsed = 0, h.elapsed+24*time.Hour
+	h.restart(h.Highest())
+	h.wantTime(future, corrected)
+}
