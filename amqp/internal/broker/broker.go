@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/runnel/runnel/amqp/internal/auth"
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/stream"
 )
 
@@ -86,8 +87,7 @@ type Broker struct {
 	lastChange atomic.Uint64
 	// lastErasure is the ticket of the latest erasure. It changes under bulk.
 	lastErasure atomic.Uint64
-	// replyBytes is the size of the direct replies that wait in memory.
-	replyBytes atomic.Int64
+	replies     memory.Replies
 
 	// settling is held to read from when a message is chosen to be settled in a batch
 	// until that is committed, and to write while a group forgets what is unsettled.

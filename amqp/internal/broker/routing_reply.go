@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"sync"
 
+	"github.com/runnel/runnel/amqp/internal/memory"
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/stream"
 )
@@ -12,18 +13,7 @@ import (
 // ReplyQueue is the name under which a channel receives direct replies.
 const ReplyQueue = "amq.rabbitmq.reply-to"
 
-// Direct replies are never stored. One is refused while this much already
-// waits, for its receiver or for all receivers together.
-const (
-	maxOwnReplyBytes = 16 << 20
-	maxAllReplyBytes = 64 << 20
-	// freeReplyBytes may wait for a receiver whatever waits for the others.
-	freeReplyBytes = 4 << 10
-	// replyOverhead is what a waiting reply costs beyond its bytes.
-	replyOverhead = 256
-)
-
-// replier is a consumer of direct replies.
+// replier is a consumer of direct replies, which are never stored.
 type replier struct {
 	vhost   *VHost
 	address string
@@ -31,7 +21,7 @@ type replier struct {
 
 	mu        sync.Mutex
 	waiting   []stream.Message
-	bytes     int64
+	share     memory.ReplyShare
 	cancelled bool
 }
 
@@ -41,7 +31,7 @@ func (s *Session) ConsumeReplies(options *ConsumerOptions) (_ Consumer, address 
 		return nil, "", refusal.Invalid.Errorf("reply consumer cannot acknowledge: consume from %s with no-ack", ReplyQueue)
 	}
 	v := s.vhost
-	r := &replier{vhost: v, address: ReplyQueue + "." + rand.Text(), wake: options.Wake}
+	r := &replier{vhost: v, address: ReplyQueue + "." + rand.Text(), wake: options.Wake, share: s.broker.replies.NewShare()}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.repliers[r.address] = r
@@ -60,19 +50,14 @@ func (r *replier) accept(m *Message) bool {
 	if r.cancelled {
 		return true // as if it had left a moment later
 	}
-	size := int64(len(m.Envelope) + len(m.Body) + replyOverhead)
-	if r.bytes >= maxOwnReplyBytes || r.vhost.broker.replyBytes.Load() >= maxAllReplyBytes && r.bytes+size > freeReplyBytes {
+	size := int64(len(m.Envelope) + len(m.Body))
+	taken := r.share.Take(size)
+	if !taken {
 		return false
 	}
 	r.waiting = append(r.waiting, stream.Message{Head: bytes.Clone(m.Envelope), Body: bytes.Clone(m.Body), Size: size})
-	r.count(size)
 	r.wake()
 	return true
-}
-
-func (r *replier) count(bytes int64) {
-	r.bytes += bytes
-	r.vhost.broker.replyBytes.Add(bytes)
 }
 
 func (r *replier) Deliver(send func(*Delivery) bool) (stream.Progress, error) {
@@ -82,7 +67,7 @@ func (r *replier) Deliver(send func(*Delivery) bool) (stream.Progress, error) {
 		if !send(&Delivery{Message: &r.waiting[0]}) {
 			return stream.Stopped, nil
 		}
-		r.count(-r.waiting[0].Size)
+		r.share.Give(r.waiting[0].Size)
 		r.waiting[0] = stream.Message{}
 		r.vhost.broker.Counters.Delivered.Add(1)
 	}
@@ -98,6 +83,6 @@ func (r *replier) Cancel() {
 	r.vhost.mu.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.count(-r.bytes)
+	r.share.GiveAll()
 	r.waiting, r.cancelled = nil, true
 }

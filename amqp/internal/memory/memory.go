@@ -10,6 +10,7 @@
 //   - Waiting would not free channels, consumers and unacked deliveries, so their
 //     [State] has a limit of its own, past which they are refused.
 //   - [Definitions] outlive connections, so each vhost has a fixed limit for them.
+//   - Direct [Replies] wait on a client other than their sender, so past a fixed limit they are refused.
 //
 // The budget's lock is the last in any order: it calls nothing but a [Holder].
 package memory
