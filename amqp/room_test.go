@@ -1,6 +1,7 @@
 package amqp_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -70,6 +71,56 @@ func TestMovesWaitForRoomAndHappenOnce(t *testing.T) {
 			if count := channel.Count("moved"); count != step.moved {
 				t.Errorf("with %d MiB free, %d messages were moved", step.free, count)
 			}
+		}
+	})
+}
+
+func TestMovesThatWaitedTakeNoPlaceUnderALaterLimit(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		channel, publisher := server.Channel(), server.Raw()
+		channel.DeclareQueue("moved", nil)
+		channel.Send("", "moved", amqp091.Publishing{Headers: amqp091.Table{"x-delay-level": 2}})
+		setFree(3)
+		time.Sleep(10 * time.Second)
+		setFree(64)
+		policy := `{"pattern": "moved", "definition": {"max-length": 2, "overflow": "reject-publish"}}`
+		answer := askAsGuest(server.AMQP.Handler(), http.MethodPut, "/api/policies/%2F/short", policy)
+		if answer.Code != http.StatusCreated {
+			t.Fatalf("the policy got %d %s", answer.Code, answer.Body)
+		}
+		amqptest.Call[*wire.ConfirmSelectOk](publisher, 1, &wire.ConfirmSelect{})
+		publisher.Publish(1, &wire.BasicPublish{RoutingKey: "moved"}, nil, nil)
+		amqptest.Expect[*wire.BasicAck](publisher)
+		publisher.Publish(1, &wire.BasicPublish{RoutingKey: "moved"}, nil, nil)
+		amqptest.Expect[*wire.BasicNack](publisher)
+	})
+}
+
+// beforeTheAlarm leaves the store knowing that it has no room, which it has yet to announce.
+func beforeTheAlarm(server *amqptest.Server, setFree func(uint64)) {
+	transactional := server.Raw()
+	amqptest.Call[*wire.TxSelectOk](transactional, 1, &wire.TxSelect{})
+	setFree(7)
+	time.Sleep(time.Millisecond) // to be between two measurements
+	go setFree(3)
+	synctest.Wait()
+	transactional.Publish(1, &wire.BasicPublish{RoutingKey: "q"}, nil, make([]byte, 2<<20))
+	amqptest.Call[*wire.ChannelClose](transactional, 1, &wire.TxCommit{})
+}
+
+func TestCloseOkWaitsForPublishesThatHaveNoRoom(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		channel, publisher := server.Channel(), server.Raw()
+		channel.DeclareQueue("q", nil)
+		beforeTheAlarm(server, setFree)
+		frames := publisher.AppendPublish(nil, 1, &wire.BasicPublish{RoutingKey: "q"}, nil, []byte("last"))
+		publisher.Write(wire.AppendMethod(frames, 0, &wire.ConnectionClose{}))
+		amqptest.Expect[*wire.ConnectionBlocked](publisher)
+		setFree(64)
+		amqptest.Expect[*wire.ConnectionUnblocked](publisher)
+		amqptest.Expect[*wire.ConnectionCloseOk](publisher)
+		if count := channel.Count("q"); count != 1 {
+			t.Errorf("the queue has %d messages", count)
 		}
 	})
 }

@@ -266,7 +266,7 @@ func (p *Publisher) enqueue(q *Queue, m *Message) (accepted bool) {
 	if !q.backlog.letIn(entry.Size) {
 		return false
 	}
-	p.noteAdmission(q, entry.Size)
+	p.noteAdmission(q.backlog, entry.Size)
 	var priority int64
 	if len(q.logs) > 1 {
 		priority = min(m.Envelope.Properties().Number(wire.Priority), int64(len(q.logs)-1))

@@ -17,10 +17,10 @@ type roomWait struct {
 	blocked func(bool)
 }
 
-// admission is a message in a publisher's batch that a full queue has counted.
+// admission is consecutive messages in a publisher's batch that a queue has counted.
 type admission struct {
-	backlog *backlog
-	size    int64
+	backlog         *backlog
+	messages, bytes int64
 }
 
 // WaitForRoom makes the publisher wait, until the context ends, whenever the disk
@@ -44,11 +44,11 @@ func (p *Publisher) commitBatch() (stream.Ticket, error) {
 	return ticket, err
 }
 
-// discardBatch gives up a batch that will not be written, and the places that it has in full queues.
+// discardBatch gives up a batch that will not be written, and the places that it has in queues.
 func (p *Publisher) discardBatch() {
 	for _, each := range p.admissions {
-		each.backlog.admitted.Add(-1)
-		each.backlog.admittedBytes.Add(-each.size)
+		each.backlog.admitted.Add(-each.messages)
+		each.backlog.admittedBytes.Add(-each.bytes)
 	}
 	p.batch, p.admissions = stream.Batch{}, nil
 }
@@ -69,10 +69,13 @@ func (p *Publisher) commitWhenThereIsRoom() (stream.Ticket, error) {
 	}
 }
 
-// noteAdmission remembers a message that a queue with a limit has counted, which
-// would otherwise take up a place for good if the batch were never written.
-func (p *Publisher) noteAdmission(q *Queue, size int64) {
-	if limits := q.settings.Load(); rejects(limits) && bounded(limits) {
-		p.admissions = append(p.admissions, admission{q.backlog, size})
+// noteAdmission remembers a message that a queue has counted. If the batch were never
+// written, it would otherwise take up a place for good, even under a limit that is set later.
+func (p *Publisher) noteAdmission(counter *backlog, size int64) {
+	if len(p.admissions) == 0 || p.admissions[len(p.admissions)-1].backlog != counter {
+		p.admissions = append(p.admissions, admission{backlog: counter})
 	}
+	last := &p.admissions[len(p.admissions)-1]
+	last.messages++
+	last.bytes += size
 }

@@ -94,6 +94,10 @@ func (c *Connection) handleConnectionFrame(frame wire.Frame) error {
 	case nil:
 		return err
 	case *wire.ConnectionClose:
+		// Publishes can wait for room on disk only while the connection is alive.
+		if _, err := c.commit(); err != nil {
+			return err
+		}
 		return errClosedByClient
 	case *wire.ConnectionUpdateSecret:
 		return c.updateSecret(method)
