@@ -252,3 +252,18 @@ func TestMuchDataThatWasSetAsideGoesOnceTheNodeHasHealed(t *testing.T) {
 		})
 	})
 }
+
+func TestLeadStaysAmongDisksThatAreAboutAsFull(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		leader := c.leader()
+		store, limit := leader.store.Load(), leader.Status().DiskFreeLimit
+		for _, m := range c.others(leader) {
+			m.disk.free.Store(limit + 1<<20)
+		}
+		time.Sleep(time.Second)
+		leader.disk.free.Store(limit - 1<<20)
+		time.Sleep(time.Second)
+		equal(t, "the store that serves", leader.store.Load(), store)
+		c.publish("after")
+	})
+}

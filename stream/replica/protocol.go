@@ -86,6 +86,8 @@ type pulse struct {
 	// Low is set below the limit on free disk, and Paused while it takes no entries for lack of room.
 	Low    bool `json:"low,omitempty"`
 	Paused bool `json:"paused,omitempty"`
+	// Spare is the bytes of disk that it will have free once its log is in tables.
+	Spare int64 `json:"spare,omitempty"`
 	// Copying is set while it receives a snapshot.
 	Copying  bool        `json:"copying,omitempty"`
 	Scrubbed scrubStatus `json:"scrubbed,omitzero"`

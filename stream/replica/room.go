@@ -39,6 +39,8 @@ func (r room) unknown() bool { return r.free == 0 && r.limit == 0 && !r.low }
 
 func (r room) reserve() int64 { return min(r.limit, reserveUnits*r.unit) }
 
+func (r room) spare() int64 { return r.free - r.unflushed }
+
 // tight is when a leader hands over, if another has room.
 func (r room) tight() bool { return r.refusing || r.free < r.reserve() }
 
@@ -51,7 +53,7 @@ func (r room) pauses(taken int64, blocked bool) bool {
 		floor = r.reserve() / 8
 	}
 	// An entry reaches the disk twice: in the log, and then in a table.
-	return !r.unknown() && r.free-r.unflushed-2*(taken-r.written) < floor
+	return !r.unknown() && r.spare()-2*(taken-r.written) < floor
 }
 
 // fits reports whether a snapshot can arrive beside the data that is here.

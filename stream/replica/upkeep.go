@@ -70,7 +70,7 @@ func (c *core) actOnRoom(measured room, pausedFor time.Duration) (keepAfter uint
 	leads, paused := c.leads(), c.paused()
 	if leads {
 		c.view = c.makeView()
-		if next := c.successor(); measured.tight() && next != nil && !next.pulse.Low && !c.handingOver {
+		if measured.tight() && !c.handingOver && c.hasMoreRoom(c.successor()) {
 			c.spawn(func() { c.handOverToAny() })
 		}
 	}
@@ -94,6 +94,17 @@ func (c *core) actOnRoom(measured room, pausedFor time.Duration) (keepAfter uint
 		c.node.complain(slog.LevelWarn, "free disk space is low on this node", "free_bytes", measured.free, "limit_bytes", measured.limit)
 	}
 	return keepAfter, paused
+}
+
+// hasMoreRoom reports whether a member, which may be nil, would be clearly better
+// off as the leader. Disks of one size fill together, and passing the lead round
+// among them would only close every client's connection.
+func (c *core) hasMoreRoom(r *remote) bool {
+	if r == nil || r.pulse.Low {
+		return false
+	}
+	lacking := 2 * c.journal.BytesAfter(r.match) // in its log, and then in a table
+	return r.pulse.Spare-lacking >= c.room.spare()+c.room.reserve()/2
 }
 
 func (c *core) tidyDisk(measured room, keepAfter uint64) error {
@@ -150,7 +161,7 @@ func (c *core) sendPulses() {
 }
 
 func (c *core) sendPulse(r *remote) {
-	p := pulse{Version: c.known.Version, Low: c.room.low, Paused: c.paused(), Copying: c.receiving, Stopping: c.resigned, Scrubbed: c.scrubbed}
+	p := pulse{Version: c.known.Version, Low: c.room.low, Paused: c.paused(), Spare: c.room.spare(), Copying: c.receiving, Stopping: c.resigned, Scrubbed: c.scrubbed}
 	if r.pulse.Version < p.Version {
 		p.Members = c.known
 	}
