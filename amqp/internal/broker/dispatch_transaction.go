@@ -58,6 +58,10 @@ func (s *Session) Transact(messages []Message, settle func(*Acks)) (fates []Fate
 		}
 	}
 	ticket, err := p.Commit()
+	if ticket == 0 && err == nil {
+		// A node that has lost the lead must not answer even a commit that wrote nothing.
+		ticket, err = s.broker.store.CommitEmpty()
+	}
 	// It cannot wait for room, as it holds up every other large write.
 	if errors.Is(err, stream.ErrNoRoom) {
 		return nil, 0, refusal.Invalid.Errorf("%v for a transaction of %d bytes: nothing was committed", err, total)

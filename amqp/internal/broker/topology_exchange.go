@@ -93,6 +93,9 @@ func (s *Session) InspectExchange(name string) error {
 	if name == "" {
 		return errDefaultExchange
 	}
+	if err := s.broker.awaitChanges(); err != nil {
+		return err
+	}
 	_, err := s.vhost.Exchange(name)
 	return err
 }

@@ -175,7 +175,8 @@ func (s *Session) Purge(name string) (purged int64, err error) {
 	if q.IsStream() {
 		return 0, refusal.Unsupported.Errorf("queue.purge not supported by stream %s: use retention, or delete it", q.label())
 	}
-	return q.backlog.purge(), nil
+	purged = q.backlog.purge()
+	return purged, s.broker.awaitChanges()
 }
 
 // choosePolicy reports whether the queue's policy has changed.

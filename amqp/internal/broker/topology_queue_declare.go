@@ -29,6 +29,9 @@ func (s *Session) InspectQueue(name string) (Declared, error) {
 	if s.vhost.hasReplier(name) {
 		return Declared{Name: name, QueueStats: QueueStats{Consumers: 1}}, nil
 	}
+	if err := s.broker.awaitChanges(); err != nil {
+		return Declared{}, err
+	}
 	q, err := s.vhost.Queue(name)
 	if err != nil {
 		return Declared{}, err
