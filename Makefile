@@ -15,11 +15,11 @@ RACE = $(if $(HAS_CC),-race -gcflags=golang.org/x/crypto/blowfish=-race=false)
 run: build
 	bin/runnel serve --stream-addr 127.0.0.1:5552
 
-# Three nodes on loopback. Ctrl-C reaches them all, and the shell waits for each to stop.
+# Three nodes on loopback. Ctrl-C reaches them all, and the shell waits for each to stop: a second signal would cut that short.
 run-cluster: build
 	mkdir -p runnel-cluster
 	[ -s runnel-cluster/secret ] || (umask 077 && od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >runnel-cluster/secret)
-	trap 'kill $$nodes 2>/dev/null; wait' INT TERM; \
+	trap wait INT; trap 'kill $$nodes 2>/dev/null; wait' TERM; \
 	number=2; for name in a b c; do \
 		bin/runnel serve --node $$name --data-dir runnel-cluster/$$name --cluster-secret-file runnel-cluster/secret \
 			--cluster a=127.0.0.1:7672,b=127.0.0.1:7673,c=127.0.0.1:7674 \

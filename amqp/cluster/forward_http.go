@@ -4,14 +4,12 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/manage"
@@ -64,8 +62,7 @@ func (p *proxy) close() {
 
 // serveHTTP answers what is this node's own, and takes the rest to the leader.
 func (n *Node) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	scope := n.api.Scope(r)
-	if scope == manage.ThisNode {
+	if n.api.Scope(r) == manage.ThisNode {
 		n.api.ServeHTTP(w, r)
 		return
 	}
@@ -73,6 +70,7 @@ func (n *Node) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	stop := context.AfterFunc(n.running, cancel)
 	defer stop()
+	body := newRequestBody(r)
 	for waiting.Err() == nil {
 		to, err := n.awaitLeader(waiting)
 		if err != nil {
@@ -81,9 +79,11 @@ func (n *Node) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		if to.term != nil && n.serveAsLeader(w, r, to.term) {
 			return
 		}
-		if to.term == nil && n.proxy.forward(w, r, to.name, scope) {
+		if to.term == nil && n.proxy.forward(w, r, body, to.name) {
 			return
 		}
+		r = r.WithContext(r.Context()) // a copy, since the server still needs the original's body
+		r.Body = body.open()
 		pause(waiting, retryPause)
 	}
 	manage.Unavailable(w, errNoLeader.Error())
@@ -98,13 +98,12 @@ func (n *Node) serveAsLeader(w http.ResponseWriter, r *http.Request, t *term) bo
 	return t.serveHTTP(w, r)
 }
 
-// forward reports false if the request did not reach a leader, and nothing of it has been read or answered.
-func (p *proxy) forward(w http.ResponseWriter, r *http.Request, leader string, scope manage.Scope) bool {
-	ctx, cancel := p.requestContext(r.Context(), leader, scope)
+// forward reports false if no leader has acted on the request, and it can be sent again.
+func (p *proxy) forward(w http.ResponseWriter, r *http.Request, body *requestBody, leader string) bool {
+	ctx, cancel := p.requestContext(r.Context(), leader, p.node.api.Scope(r))
 	defer cancel()
 	outgoing := r.WithContext(ctx)
-	body := &unreadBody{Reader: r.Body}
-	outgoing.Body = body
+	outgoing.Body = body.open()
 	sent := true
 	reverse := httputil.ReverseProxy{
 		Transport: p.transport,
@@ -126,7 +125,7 @@ func (p *proxy) forward(w http.ResponseWriter, r *http.Request, leader string, s
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			safe := r.Method == http.MethodGet || r.Method == http.MethodHead
-			sent = body.read.Load() || !safe && !errors.Is(err, errNotSent)
+			sent = body.spent.Load() || !safe && !errors.Is(err, errNotSent)
 			if sent {
 				manage.Unavailable(w, "the leader changed during the request, which may or may not have taken effect")
 			}
@@ -180,16 +179,3 @@ func (p *proxy) serveForwarded(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusMisdirectedRequest)
 	}
 }
-
-// unreadBody tells whether a request's body is still whole. It stays open for the next attempt.
-type unreadBody struct {
-	io.Reader
-	read atomic.Bool
-}
-
-func (b *unreadBody) Read(buffer []byte) (int, error) {
-	b.read.Store(true)
-	return b.Reader.Read(buffer)
-}
-
-func (b *unreadBody) Close() error { return nil }

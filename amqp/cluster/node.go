@@ -32,6 +32,8 @@ const (
 	retryPause = 20 * time.Millisecond
 	// farewellTime is how long a former leader has to tell clients so, before a follower cuts them off.
 	farewellTime = 500 * time.Millisecond
+	// surplusClients, past the limit on connections, are still taken to the leader, which tells them why it refuses them.
+	surplusClients = 128
 )
 
 var errNoLeader = errors.New("the cluster has no leader that this node can reach")
@@ -87,7 +89,7 @@ func Open(options Options) (*Node, error) {
 		options:     options.Server,
 		logger:      cmp.Or(options.Server.Logger, slog.New(slog.DiscardHandler)),
 		opened:      make(chan struct{}),
-		places:      make(chan struct{}, cmp.Or(options.Server.MaxConnections, amqp.DefaultMaxConnections)),
+		places:      make(chan struct{}, cmp.Or(options.Server.MaxConnections, amqp.DefaultMaxConnections)+surplusClients),
 		termChanged: make(chan struct{}),
 	}
 	n.options.Node = n.name

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -147,4 +148,67 @@ func TestANodeWithNoMajorityStillAnswersForItself(t *testing.T) {
 	stranger.SetBasicAuth("guest", "wrong")
 	status, _ := last.send(stranger)
 	equal(t, status, http.StatusUnauthorized)
+}
+
+func TestAClientPastTheLimitIsToldWhyThroughAFollower(t *testing.T) {
+	t.Parallel()
+	nodes := startNodes(t, amqp.Options{MaxConnections: 1})
+	follower := nodes.without(nodes.awaitLeader())[0]
+	follower.channel()
+	_, err := amqp091.Dial("amqp://guest:guest@" + follower.clients.Addr().String())
+	contains(t, fmt.Sprint(err), "the limit of 1 connections is reached")
+}
+
+func TestALeaderWithNoMajorityAnswersNothingFromMemory(t *testing.T) {
+	t.Parallel()
+	nodes := startNodes(t, amqp.Options{})
+	leader := nodes.awaitLeader()
+	requests := map[string]func(*amqp091.Channel) error{
+		"a passive declare of a queue": func(c *amqp091.Channel) error {
+			_, err := c.QueueDeclarePassive("jobs", true, false, false, false, nil)
+			return err
+		},
+		"a passive declare of an exchange": func(c *amqp091.Channel) error {
+			return c.ExchangeDeclarePassive("amq.direct", "direct", true, false, false, false, nil)
+		},
+		"a purge": func(c *amqp091.Channel) error {
+			_, err := c.QueuePurge("jobs", false)
+			return err
+		},
+		"an empty transaction": func(c *amqp091.Channel) error { return errors.Join(c.Tx(), c.TxCommit()) },
+	}
+	_, err := leader.channel().QueueDeclare("jobs", true, false, false, false, nil)
+	amqptest.Check(t, err)
+	channels := map[string]*amqp091.Channel{}
+	for name, request := range requests {
+		channels[name], err = leader.channel().Connection.Channel()
+		amqptest.Check(t, err)
+		amqptest.Check(t, request(channels[name]))
+	}
+	for _, follower := range nodes.without(leader) {
+		follower.stop()
+	}
+	var asking sync.WaitGroup
+	for name, request := range requests {
+		asking.Go(func() {
+			if request(channels[name]) == nil {
+				t.Errorf("%s was answered", name)
+			}
+		})
+	}
+	asking.Wait()
+}
+
+func TestANodeWithNoCopyOfTheUsersDoesNotCallAPasswordWrong(t *testing.T) {
+	t.Parallel()
+	nodes := startNodes(t, amqp.Options{})
+	leader := nodes.awaitLeader()
+	removed := nodes.without(leader)[0]
+	eventually(t, "the removal", func() bool {
+		return leader.status("DELETE", "/api/cluster/nodes/"+removed.name, "") == http.StatusNoContent
+	})
+	eventually(t, "the node to say that it was removed", func() bool {
+		status, body := removed.send(removed.request("GET", "/api/cluster", ""))
+		return status == http.StatusServiceUnavailable && strings.Contains(body, "has been removed")
+	})
 }

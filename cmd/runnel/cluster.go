@@ -2,8 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/urfave/cli/v2"
@@ -69,9 +67,6 @@ func removeNode(c *cli.Context, a *api) error {
 func detachNode(c *cli.Context) error {
 	dir := c.String("data-dir")
 	err := replica.Detach(stream.Options{Dir: dir}, c.Bool("accept-loss"))
-	if errors.Is(err, replica.ErrRefused) && !c.Bool("accept-loss") {
-		return fmt.Errorf("%w; remove the others first, or give --accept-loss if they are gone for good", err)
-	}
 	if err == nil {
 		note(c, "%s is now a single server's: serve it without --node and --cluster", dir)
 	}

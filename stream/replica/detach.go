@@ -71,7 +71,7 @@ func (d *directory) prepareDetaching(id *identity, acceptLoss bool, onProgress f
 		}
 	}
 	if len(others) > 0 && !acceptLoss {
-		return nil, fmt.Errorf("%w: node %s is not the last member, so it may lack what %s confirmed; remove the others first, or give --accept-loss",
+		return nil, fmt.Errorf("%w: node %s is not the last member, so it may lack what %s confirmed; remove the others first, or give --accept-loss if they are gone for good",
 			ErrRefused, id.Name, strings.Join(others, " and "))
 	}
 	id, err = d.finishStep(id)

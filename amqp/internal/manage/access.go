@@ -64,6 +64,10 @@ func (r *request) login(route endpoint) (err error) {
 	case err != nil && bearer: // A challenge for a password would make a browser ask its user for one.
 		return &problem{status: http.StatusUnauthorized, Code: "not_authorized", Reason: err.Error(), header: [2]string{"WWW-Authenticate", `Bearer error="invalid_token"`}}
 	case err != nil:
+		// A node that is joining or healing has no copy of the users to go by.
+		if status := r.cluster.Status(); !status.Votes {
+			return unavailable("this node cannot check logins: " + status.Waiting)
+		}
 		return loginRefused(err.Error())
 	}
 	// Any site can point its own name at 127.0.0.1, and knows guest's password.

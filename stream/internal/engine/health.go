@@ -85,8 +85,8 @@ func (e *Engine) reportDamage(damage error) {
 		h.Damage = damage
 		return true
 	})
-	// Damage that is found while opening is returned instead.
-	if first && e.directory.files.armed.Load() {
+	// Damage that is found while opening is returned instead, and a cluster's node says for itself what follows.
+	if first && !e.options.NoWAL && e.directory.files.armed.Load() {
 		e.options.Logger.Error("found damaged data: publishing is blocked until the directory is repaired", "error", damage)
 	}
 }
