@@ -145,7 +145,8 @@ func TestAPublishFrameThatFitsIsOneChunk(t *testing.T) {
 		s.wantChunks([2]int{0, 900}, [2]int{900, 1}, [2]int{901, 3})
 
 		s.subscribe(2, fromFirst, 2, nil)
-		s.wantChunks([2]int{0, 64}, [2]int{64, 836})
+		s.Out = sw.AppendCredit(s.Out, 2, 1)
+		s.wantChunks([2]int{0, 64}, [2]int{64, 64}, [2]int{128, 772})
 		time.Sleep(3 * time.Second)
 		wantEqual(t, s.server.AMQP.MemoryUse().Buffers, 0)
 	})

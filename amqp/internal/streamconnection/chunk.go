@@ -14,7 +14,7 @@ import (
 const (
 	// cautiousCredit is the most with which a subscription counts as cautious.
 	cautiousCredit = 2
-	// Its first chunk fits maxCautiousMessages. A longer frame is cut at cautiousCut.
+	// Each chunk of that first credit fits maxCautiousMessages. A longer frame is cut at cautiousCut.
 	maxCautiousMessages = 256
 	cautiousCut         = 64
 )
@@ -33,6 +33,8 @@ type chunker struct {
 	feed   *broker.Feed
 	model  streamwire.Chunk
 	credit int64
+	// cautious is how many more chunks must be small.
+	cautious int
 	// maxMessages bounds the open chunk.
 	maxMessages int
 	// rewind is the offset to read again from, or -1.
@@ -61,10 +63,7 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 		return stream.CaughtUp, nil
 	}
 	k.feed, k.credit, k.rewind = feed, credit, -1
-	k.maxMessages = streamwire.MaxChunkMessages
-	if s.request.Credit <= cautiousCredit && s.consumed.Load() == 0 {
-		k.maxMessages = maxCautiousMessages
-	}
+	k.cautious = s.cautious
 	k.model = streamwire.Chunk{Version: s.version, Subscription: s.request.ID}
 	progress, err = feed.Read(k.visit)
 	k.closeChunk()
@@ -81,6 +80,7 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 		chunk.Committed, chunk.stream = max(newest, chunk.Offset), s.request.Stream
 		messages += int64(chunk.Messages)
 	}
+	s.cautious = k.cautious
 	s.credit.Add(k.credit - credit)
 	s.consumed.Add(messages)
 	s.position.Store(feed.Position())
@@ -183,6 +183,11 @@ func (k *chunker) openChunk(m *stream.Message, held int) bool {
 		return false
 	}
 	k.credit--
+	k.maxMessages = streamwire.MaxChunkMessages
+	if k.cautious > 0 {
+		k.cautious--
+		k.maxMessages = maxCautiousMessages
+	}
 	k.start, k.offset, k.arrived = len(k.bytes), m.Offset, m.Time()
 	k.frameStart, k.gapStart = mark{}, mark{}
 	k.bytes = k.bytes[:k.start+headBytes]
@@ -201,7 +206,7 @@ func (k *chunker) closeChunk() {
 	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived.UnixMilli(), k.messages
 	chunk.Bytes = chunk.end - chunk.start - chunk.HeadBytes() + k.inserted
 	k.chunks = append(k.chunks, chunk)
-	k.messages, k.inserted, k.quickEnd, k.maxMessages = 0, 0, 0, streamwire.MaxChunkMessages
+	k.messages, k.inserted, k.quickEnd = 0, 0, 0
 }
 
 // appendEncoded appends the encoder's skeleton with the body in its gaps. A large body is left to be inserted as it is sent.

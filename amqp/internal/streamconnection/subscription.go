@@ -32,6 +32,9 @@ type subscription struct {
 	// credit counts chunks. Consumed and position are for those who list subscriptions.
 	credit, consumed, position atomic.Int64
 
+	// cautious is how many more chunks must be small. It is the writer's once the subscription is listed.
+	cautious int
+
 	// The rest is under the connection's lock. The feed is nil while it may not read, and only the writer reads it.
 	feed *broker.Feed
 	// scheduled is set while the writer has it in a list.
@@ -112,6 +115,9 @@ func (c *Connection) handleSubscribe(frame streamwire.Frame) error {
 func (s *subscription) start() (feed *broker.Feed, err error) {
 	c, request := s.connection, &s.request
 	s.credit.Store(int64(request.Credit))
+	if request.Credit <= cautiousCredit {
+		s.cautious = int(request.Credit)
+	}
 	s.options = broker.SubscriptionOptions{Filter: parseFilter(request.Properties), Gone: c.noteStreamGone, ConsumerOptions: broker.ConsumerOptions{
 		Queue: request.Stream, Tag: fmt.Sprint("stream.subid-", request.ID), NoAck: true, Arguments: toTable(request.Properties), Wake: s.wake,
 	}}
