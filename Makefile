@@ -57,6 +57,10 @@ test-page:
 soak:
 	go test -count=1 -timeout 0 -run TestPowerLoss ./amqp -seeds 10000
 
+# An archive has the files that its manual links to, and the licences of the modules that its program links.
+LINKED = $(sort $(shell grep -ohE '\].(\.\./)?(amqp|cmd|filter|retention|stream|testdata)/[[:alnum:]_./-]+' README.md docs/*.md | sed -E 's,^..(\.\./)?,,'))
+LINKED_MODULES = CGO_ENABLED=0 go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/runnel
+
 # Windows reads .tar.gz too, so one format serves all, and no zip tool is needed.
 dist:
 	mkdir -p "$(DIST)"
@@ -65,7 +69,12 @@ dist:
 		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
 		name=runnel-$(VERSION)-$$GOOS-$$GOARCH; \
 		$(BUILD) -o "$(DIST)/$$name/" ./cmd/runnel; \
-		cp -R $(wildcard README.md LICENSE) docs "$(DIST)/$$name"; \
+		tar -cf - $(wildcard README.md LICENSE) docs $(LINKED) | tar -C "$(DIST)/$$name" -xf -; \
+		{ echo "go $$(go env GOROOT)"; $(LINKED_MODULES); } | sort -u | while read -r module folder; do \
+			mkdir -p "$(DIST)/$$name/licenses/$$module"; \
+			find "$$folder/" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'copying*' -o -iname 'notice*' -o -name PATENTS \) \
+				-exec install -m 644 {} "$(DIST)/$$name/licenses/$$module" \; ; \
+		done; \
 		tar -C "$(DIST)" -czf "$(DIST)/$$name.tar.gz" $$name; \
 		rm -r "$(DIST)/$$name"; \
 	done

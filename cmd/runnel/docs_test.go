@@ -22,9 +22,13 @@ var (
 
 // eachPage runs a test on each page of the manual.
 func eachPage(t *testing.T, test func(t *testing.T, path, text string)) {
-	paths, err := filepath.Glob(projectRoot + "/docs/*.md")
+	eachPageUnder(t, projectRoot, test)
+}
+
+func eachPageUnder(t *testing.T, root string, test func(t *testing.T, path, text string)) {
+	paths, err := filepath.Glob(root + "/docs/*.md")
 	must(t, err)
-	for _, path := range append(paths, projectRoot+"/README.md") {
+	for _, path := range append(paths, root+"/README.md") {
 		text, err := os.ReadFile(path)
 		must(t, err)
 		t.Run(filepath.Base(path), func(t *testing.T) { test(t, path, string(text)) })
@@ -111,8 +115,10 @@ func TestProgramInTheManual(t *testing.T) {
 	service.start().expect("paid")
 }
 
-func TestLinksInTheManual(t *testing.T) {
-	eachPage(t, func(t *testing.T, path, text string) {
+func TestLinksInTheManual(t *testing.T) { checkLinks(t, projectRoot) }
+
+func checkLinks(t *testing.T, root string) {
+	eachPageUnder(t, root, func(t *testing.T, path, text string) {
 		for _, found := range link.FindAllStringSubmatch(codeBlock.ReplaceAllString(text, ""), -1) {
 			name, anchor, _ := strings.Cut(found[1], "#")
 			target := path

@@ -2,9 +2,11 @@ package main
 
 import (
 	"crypto/sha256"
+	"debug/buildinfo"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"os/exec"
 	"runtime"
 	"syscall"
@@ -20,7 +22,7 @@ func inCheckout(t *testing.T, variable string, arguments ...string) {
 		t.Skip(err)
 	}
 	command := exec.CommandContext(t.Context(), arguments[0], arguments[1:]...)
-	command.Dir, command.Env = "../..", append(command.Environ(), variable)
+	command.Dir, command.Env = "../..", append(command.Environ(), "CGO_ENABLED=0", variable)
 	if output, err := command.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", command, err, output)
 	}
@@ -28,7 +30,7 @@ func inCheckout(t *testing.T, variable string, arguments ...string) {
 
 func TestInstalledByGo(t *testing.T) {
 	s := newShell(t)
-	inCheckout(t, "GOBIN="+s.dir, "go", "install", "./cmd/runnel")
+	inCheckout(t, "GOBIN="+s.dir, "go", "install", "-trimpath", "./cmd/runnel")
 	s.binary = s.path("runnel")
 	firstSession(t, s)
 }
@@ -42,6 +44,14 @@ func TestInstalledFromTheArchive(t *testing.T) {
 	s.run("-xzf", name+".tar.gz")
 	s.binary = s.path(name + "/runnel")
 	contains(t, s.run("version"), "runnel v9.9.9 ")
+	checkLinks(t, s.path(name))
+	program, err := buildinfo.ReadFile(s.binary)
+	must(t, err)
+	for _, module := range program.Deps {
+		if texts, _ := os.ReadDir(s.path(name + "/licenses/" + module.Path)); len(texts) == 0 {
+			t.Errorf("the archive has no licence for %s", module.Path)
+		}
+	}
 	firstSession(t, s)
 }
 

@@ -60,6 +60,7 @@ func newApp() *cli.App {
 			vhostCommand(),
 			definitionsCommand(),
 			clusterCommand(),
+			probeCommand(),
 			backupCommand(),
 			restoreCommand(),
 			verifyCommand(),

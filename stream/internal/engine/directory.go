@@ -164,7 +164,7 @@ func (d *directory) replace(name, text string) error {
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := d.fs.Rename(path+newSuffix, path); err != nil {
+	if err := renameOver(d.fs, path+newSuffix, path); err != nil {
 		return err
 	}
 	return SyncFolder(d.fs, d.path)
