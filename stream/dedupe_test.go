@@ -85,20 +85,20 @@ func testResending(t *testing.T, f *fixture, random *rand.Rand) {
 			f.advance([]time.Duration{500 * time.Millisecond, 10 * time.Second, 30 * time.Second, 20 * time.Minute}[random.IntN(4)])
 		}
 		var b Batch
-		doomed := random.IntN(20) == 0
+		mustFail := random.IntN(20) == 0
 		for range random.IntN(12) {
 			which, id, keep := random.IntN(len(logs)), random.IntN(80), random.IntN(20) == 0
 			b.Append(logs[which], &Entry{ID: fmt.Append(nil, id), KeepDuplicate: keep})
-			if !doomed && (keep || f.Now().Sub(arrivals[[2]int{which, id}]) >= windows[which]) {
+			if !mustFail && (keep || f.Now().Sub(arrivals[[2]int{which, id}]) >= windows[which]) {
 				arrivals[[2]int{which, id}] = f.Now()
 				ends[which]++
 			}
 		}
-		if doomed {
+		if mustFail {
 			b.changes = append(b.changes, func(*write) error { return errors.ErrUnsupported })
 		}
 		_, err := f.Commit(&b) // without a wait, so that later writes build on those in flight
-		equal(t, "whether the commit failed", err != nil, doomed)
+		equal(t, "whether the commit failed", err != nil, mustFail)
 		for index, log := range logs {
 			equal(t, fmt.Sprintf("the end of log %d after step %d", index, step), log.End(), ends[index])
 		}

@@ -45,7 +45,7 @@ type term struct {
 // leadWhenElected runs a term whenever this node leads, and has applied all of its log.
 func (c *core) leadWhenElected() {
 	for t := c.awaitTerm(); t != nil; t = c.awaitTerm() {
-		err := t.run()
+		err := t.lead()
 		c.mu.Lock()
 		c.term.Store(nil)
 		c.changed.Broadcast()
@@ -79,8 +79,8 @@ func (c *core) awaitTerm() *term {
 // settled reports whether this node leads, and has applied all that earlier leaders committed.
 func (c *core) settled() bool { return c.leads() && c.applied.Term == c.state.Term }
 
-// run serves from a new store. It returns an error if nobody asked it to end.
-func (t *term) run() error {
+// lead serves from a new store. It returns an error if nobody asked it to end.
+func (t *term) lead() error {
 	c := t.core
 	store, err := stream.Attach(c.engine, t, c.node.options.Store)
 	if err != nil {
