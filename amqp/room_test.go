@@ -1,6 +1,8 @@
 package amqp_test
 
 import (
+	"bytes"
+	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
@@ -121,6 +123,40 @@ func TestCloseOkWaitsForPublishesThatHaveNoRoom(t *testing.T) {
 		amqptest.Expect[*wire.ConnectionCloseOk](publisher)
 		if count := channel.Count("q"); count != 1 {
 			t.Errorf("the queue has %d messages", count)
+		}
+	})
+}
+
+func TestDeadLetterThatHadNoRoomMovesThoughItsGroupIsEmpty(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		channel, worker := server.Channel(), server.Channel()
+		channel.DeclareStream("s", nil)
+		deliveries := worker.Subscribe("s", 1, amqp091.Table{"x-stream-group": "g"})
+		channel.SendText("s", "bad")
+		delivery := amqptest.Await(t, deliveries)
+		setFree(3)
+		amqptest.Check(t, delivery.Reject(false))
+		amqptest.Check(t, worker.Close())
+		setFree(64)
+		if count := channel.Count("s.dead.g"); count != 1 {
+			t.Errorf("the dead stream has %d messages", count)
+		}
+	})
+}
+
+func TestStoppingWhileAPublisherWaitsForRoomLogsNoError(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		var logged bytes.Buffer
+		server.Options.Server.Logger = slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelError}))
+		server.Restart()
+		server.Channel().DeclareQueue("q", nil)
+		publisher := server.Raw()
+		setFree(7)
+		publisher.Publish(1, &wire.BasicPublish{RoutingKey: "q"}, nil, make([]byte, 2<<20))
+		amqptest.Expect[*wire.ConnectionBlocked](publisher)
+		server.Stop()
+		if logged.Len() > 0 {
+			t.Errorf("it logged %s", &logged)
 		}
 	})
 }

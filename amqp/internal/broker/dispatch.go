@@ -73,12 +73,11 @@ type dispatcher struct {
 	// passTime is the broker's uptime when the latest pass began.
 	passTime time.Duration
 	dying    []death
-	// roomless are dead messages that the disk had no room to move, as of the uptime roomlessAt.
-	roomless   []death
-	roomlessAt time.Duration
-	err        error
-	alarm      *time.Timer
-	watches    []func()
+	// roomless are dead messages that the disk had no room to move. A timer has them die again.
+	roomless []death
+	err      error
+	alarm    *time.Timer
+	watches  []func()
 }
 
 func (d *dispatcher) init(q *Queue, r rules, groups ...*stream.Group) {
@@ -163,7 +162,7 @@ func (d *dispatcher) pass() (more bool) {
 	}
 	now := d.queue.vhost.broker.store.Now()
 	d.passTime = d.queue.vhost.broker.uptime()
-	due := d.retryRoomless(now)
+	var due time.Time
 	// Once a lane is left with something, those below it may only lose what has expired.
 	assigning := len(d.members) > 0
 	for _, l := range d.lanes {

@@ -114,24 +114,21 @@ func (d *dispatcher) moveSomeLetters(publisher *Publisher, dying *[]death) error
 	return errors.Join(err, failure)
 }
 
+// keepRoomless has a timer of its own, since a group with no members sets no alarm.
 func (d *dispatcher) keepRoomless(deaths []death) {
 	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.roomless) == 0 {
+		time.AfterFunc(roomRetryInterval, d.retryRoomless)
+	}
 	d.roomless = append(d.roomless, deaths...)
-	d.roomlessAt = d.queue.vhost.broker.uptime()
-	d.mu.Unlock()
-	d.wake() // to set the alarm
 }
 
-// retryRoomless has the messages that found no room die again, or returns when it will.
-func (d *dispatcher) retryRoomless(now time.Time) (due time.Time) {
-	if len(d.roomless) == 0 {
-		return time.Time{}
-	}
-	if wait := d.roomlessAt + roomRetryInterval - d.passTime; wait > 0 {
-		return now.Add(wait)
-	}
+func (d *dispatcher) retryRoomless() {
+	defer d.wake()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.dying, d.roomless = append(d.roomless, d.dying...), nil
-	return time.Time{}
 }
 
 // readLetters reads the first deaths, as far as they are of one lane and fit, and removes them from the list.

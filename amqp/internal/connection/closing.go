@@ -1,6 +1,7 @@
 package connection
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"time"
@@ -43,6 +44,9 @@ func (c *Connection) release(cause error) error {
 			c.attempt(func() { ch.release(isBroken(cause)) })
 		}
 	})
+	if errors.Is(unstored, context.Cause(c.alive)) && !errors.Is(unstored, stream.ErrClosed) {
+		unstored = nil // the end of the connection cut short a wait for room on disk, and nothing of that was confirmed
+	}
 	err := errors.Join(unstored, c.guard(c.session.Close))
 	if err != nil && !errors.Is(err, stream.ErrClosed) {
 		c.log(slog.LevelError, "could not release all that a connection held", err)
