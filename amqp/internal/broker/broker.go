@@ -91,11 +91,11 @@ type Broker struct {
 
 	// settling is held to read from when a message is chosen to be settled in a batch
 	// until that is committed, and to write while a group forgets what is unsettled.
-	settling sync.RWMutex
+	settling jobLock
 	// bulk is held while a move or a large transaction is in memory. The store
 	// takes one write at a time anyway, so more of them would only use memory.
 	// An erasure holds it to know that no message is on its way.
-	bulk sync.Mutex
+	bulk jobLock
 
 	// spawning keeps background work from starting once stop has been called.
 	spawning   sync.RWMutex

@@ -53,7 +53,7 @@ type dispatcher struct {
 	// wakes counts the reasons to run since the goroutine last looked.
 	wakes atomic.Int64
 	// deadLettering keeps dead letters in order.
-	deadLettering sync.Mutex
+	deadLettering jobLock
 
 	mu sync.Mutex
 	// members are by falling priority, and turn is where the round robin resumes.

@@ -95,9 +95,14 @@ func (b *Broker) releaseDelayed() {
 
 // releaseDue releases some of what is due, and returns when the next message is.
 func (b *Broker) releaseDue() (next time.Time, err error) {
+	// In a cluster the read waits for a majority, which must not hold up dead letters and transactions.
+	erasure := b.lastErasure.Load()
+	due, next, err := b.store.Due(maxReleaseBytes)
 	b.bulk.Lock()
 	defer b.bulk.Unlock()
-	due, next, err := b.store.Due(maxReleaseBytes)
+	if b.lastErasure.Load() != erasure { // it may have taken some of them
+		due, next, err = b.store.Due(maxReleaseBytes)
+	}
 	return next, errors.Join(err, b.release(due))
 }
 
