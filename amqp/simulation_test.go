@@ -22,15 +22,12 @@ import (
 
 var (
 	clusterSeeds = flag.Int("cluster-seeds", 24, "how many seeds TestClusterSimulation runs; with -short, a third of that")
+	stuckAfter   = flag.Duration("stuck-after", 3*time.Minute, "the real time after which a seed is taken to have stopped the simulated clock")
 	keepGoing    = flag.Bool("keep-going", false, "whether it goes on after a seed has failed")
 )
 
-const (
-	// recoveryTime is the simulated time in which a cluster must serve again, once its faults have ended.
-	recoveryTime = time.Minute
-	// stuckAfter is the real time after which a seed is taken to have stopped the simulated clock.
-	stuckAfter = 3 * time.Minute
-)
+// recoveryTime is the simulated time in which a cluster must serve again, once its faults have ended.
+const recoveryTime = time.Minute
 
 // TestClusterSimulation runs the actors of TestPowerLoss against clusters of whole nodes, on
 // simulated disks, network and clock. Storms of faults alternate with calms, in which
@@ -50,7 +47,7 @@ func TestClusterSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+seeds && (*keepGoing || !t.Failed()); seed++ {
 		repeat := fmt.Sprintf("go test ./amqp -run TestClusterSimulation -first-seed %d -cluster-seeds 1 -count 20", seed)
 		s := &simulation{random: rand.New(rand.NewPCG(uint64(seed), 1))}
-		watchdog := time.AfterFunc(stuckAfter, func() {
+		watchdog := time.AfterFunc(*stuckAfter, func() {
 			debug.SetTraceback("all")
 			panic(s.story() + "\nthe clock has stopped, as when a mutex is held over a wait; repeat with " + repeat)
 		})
