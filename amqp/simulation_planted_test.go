@@ -68,7 +68,8 @@ func TestSimulationCatchesPlantedFaults(t *testing.T) {
 			}
 			binary := buildTestsWith(t, path, strings.Replace(string(source), fault.sound, fault.faulty, 1))
 			for seed := range plantedSeeds {
-				run := exec.CommandContext(t.Context(), binary, "-test.run", "TestClusterSimulation", "-first-seed", strconv.Itoa(seed), "-cluster-seeds", "1")
+				run := exec.CommandContext(t.Context(), binary, "-test.v", "-test.run", "TestClusterSimulation",
+					"-first-seed", strconv.Itoa(seed), "-cluster-seeds", "1", "-stuck-after", "30s")
 				output, _ := run.CombinedOutput() // it says how it failed
 				if caught := brokenPromise.Find(output); caught != nil {
 					t.Logf("%s", caught)

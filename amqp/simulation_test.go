@@ -46,7 +46,7 @@ func TestClusterSimulation(t *testing.T) {
 	}
 	for seed := *firstSeed; seed < *firstSeed+seeds && (*keepGoing || !t.Failed()); seed++ {
 		repeat := fmt.Sprintf("go test ./amqp -run TestClusterSimulation -first-seed %d -cluster-seeds 1 -count 20", seed)
-		s := &simulation{random: rand.New(rand.NewPCG(uint64(seed), 1))}
+		s := &simulation{seed: seed, random: rand.New(rand.NewPCG(uint64(seed), 1))}
 		watchdog := time.AfterFunc(*stuckAfter, func() {
 			debug.SetTraceback("all")
 			panic(s.story() + "\nthe clock has stopped, as when a mutex is held over a wait; repeat with " + repeat)
@@ -67,6 +67,7 @@ func TestClusterSimulation(t *testing.T) {
 // simulation is one cluster's life. One goroutine does all that is done to it.
 type simulation struct {
 	t       *testing.T
+	seed    int
 	random  *rand.Rand
 	network *network
 	actors  []actor
@@ -310,6 +311,7 @@ func (s *simulation) fail(format string, arguments ...any) {
 	defer s.mu.Unlock()
 	if s.failure == "" {
 		s.failure = fmt.Sprintf(format, arguments...)
+		s.t.Logf("seed %d: %s", s.seed, s.failure) // now, since what is broken may go on to panic
 	}
 }
 
