@@ -56,6 +56,8 @@ test-page:
 
 soak:
 	go test -count=1 -timeout 0 -run TestPowerLoss ./amqp -seeds 10000
+	go test -count=1 -timeout 0 -run TestClusterSimulation ./amqp -cluster-seeds 2000
+	go test -count=1 -timeout 0 -run TestSimulationCatchesPlantedFaults ./amqp -plant-faults
 
 # An archive has the files that its manual links to, and the licences of the modules that its program links.
 LINKED = $(sort $(shell grep -ohE '\].(\.\./)?(amqp|cmd|filter|retention|stream|testdata)/[[:alnum:]_./-]+' README.md docs/*.md | sed -E 's,^..(\.\./)?,,'))
