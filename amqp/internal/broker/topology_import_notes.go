@@ -130,7 +130,7 @@ func (p StreamPatch) noteFields() wire.Table {
 }
 
 // finishImport carries out the rest of an import that was decided, or forgets one
-// that was not. Nothing else has changed since, so the import is as valid as it was.
+// that was not. Only what is not durable has changed since, so the rest is as valid as it was.
 // It runs before the queues that were loaded start, so none is trimmed under half of it.
 func (b *Broker) finishImport(u *unfinishedImport) error {
 	if !u.decided && len(u.notes) == 0 {
@@ -138,6 +138,11 @@ func (b *Broker) finishImport(u *unfinishedImport) error {
 	}
 	if !u.decided {
 		return b.forgetImport(u.notes)
+	}
+	for name, t := range u.topologies {
+		if v := b.vhosts[name]; v != nil {
+			v.dropLapsedBindings(t)
+		}
 	}
 	plans, err := b.validate(Definitions{Topologies: u.topologies})
 	if cause := cmp.Or(u.unreadable, err); cause != nil {
@@ -152,4 +157,23 @@ func (b *Broker) finishImport(u *unfinishedImport) error {
 		p.vhost.applyPolicies(p.policies)
 	}
 	return nil
+}
+
+// dropLapsedBindings takes out of a topology the bindings of what did not outlive
+// the restart. They would have gone with it, and must not cost the rest of the import.
+func (v *VHost) dropLapsedBindings(t *Topology) {
+	exchanges, queues := map[string]bool{}, map[string]bool{}
+	for _, d := range t.Exchanges {
+		exchanges[d.Name] = true
+	}
+	for _, d := range t.Queues {
+		queues[d.Name] = true
+	}
+	hasExchange := func(name string) bool { return exchanges[name] || v.exchanges[name] != nil }
+	t.Bindings = slices.DeleteFunc(t.Bindings, func(d BindingDefinition) bool {
+		if d.ToExchange {
+			return !hasExchange(d.Source) || !hasExchange(d.Destination)
+		}
+		return !hasExchange(d.Source) || !queues[d.Destination] && v.queues[d.Destination] == nil
+	})
 }

@@ -61,6 +61,13 @@ func TestALargeImportIsWholeOrNothingAfterACrash(t *testing.T) {
 		{"in the first piece", stopAtStep(0), true},
 		{"among the queues", stopAtStep(importPieceItems), true},
 		{"among the bindings", stopAtStep(2 * importPieceItems), true},
+		{"with a binding of a queue that is not durable", func(b *Broker, d Definitions) {
+			passing := &Topology{Queues: []QueueDefinition{{Name: "passing"}}}
+			succeed(b.Import(Definitions{VHosts: d.VHosts, Topologies: map[string]*Topology{"chat": passing}}))
+			chat := d.Topologies["chat"]
+			chat.Bindings = append(chat.Bindings, BindingDefinition{Source: "chat", Destination: "passing"})
+			stopAtStep(importPieceItems)(b, d)
+		}, true},
 		{"never", func(b *Broker, d Definitions) { succeed(b.Import(d)) }, true},
 	} {
 		files := vfs.NewMem()
