@@ -122,6 +122,7 @@ func (c *core) recognise(h hello) (*presence, error) {
 	}
 	r := c.remotes[h.From.ID]
 	r.version, r.format = h.From.Version, h.From.Format
+	r.presence.downTicks = 0 // one that has just come back may dial before its links are up
 	return r.presence, nil
 }
 
