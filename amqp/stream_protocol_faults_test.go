@@ -121,6 +121,19 @@ func TestABadFrameClosesItsConnectionAlone(t *testing.T) {
 	})
 }
 
+// A frame with this many entries is answered in parts, while confirms of the frame before it are waiting.
+func TestALongFrameThatIsRefusedGetsAnErrorForEachEntry(t *testing.T) {
+	const count = 17_000
+	withStream(t, amqp.Options{}, func(t *testing.T, s streamScene) {
+		s.send(entries(0, 100, 100)...) // which gives the connection its large buffer
+		s.Queue(0, entries(count, 1, 0)...)
+		s.Queue(9, entries(0, count, 0)...)
+		codes := s.Outcomes(count + 1)
+		wantEqual(t, []sw.Code{codes[0], codes[count-1], codes[count]}, []sw.Code{sw.PublisherDoesNotExist, sw.PublisherDoesNotExist, sw.OK})
+		s.wantQuiet()
+	})
+}
+
 func TestStreamHeartbeats(t *testing.T) {
 	withStream(t, amqp.Options{}, func(t *testing.T, s streamScene) {
 		c, start := streamclient.New(s.server.StreamSocket()), time.Now()

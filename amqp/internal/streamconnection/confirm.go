@@ -23,7 +23,7 @@ type commit struct {
 // precedes every wait of the reader's, and so may come in the middle of a frame.
 func (c *Connection) commit() error {
 	in := &c.intake
-	if in.producer != nil {
+	if in.inFrame {
 		in.confirms = in.confirmed.Finish(in.confirms)
 		defer func() { in.confirms = in.confirmed.Start(in.confirms, streamwire.KeyConfirm, 1, in.id) }()
 	}

@@ -44,7 +44,9 @@ type intake struct {
 	// busy is set by each publish, for the input to notice.
 	busy bool
 
-	// These describe the frame that is being handled, and its current message.
+	// inFrame is set while a publish frame is being handled. The confirms then end with one that is not finished.
+	inFrame bool
+	// These describe that frame, and its current message. The producer is nil if the frame is refused.
 	producer          *broker.Producer
 	id                streamwire.ID
 	confirmed, failed streamwire.List
@@ -140,13 +142,13 @@ func (c *Connection) handlePublish(frame streamwire.Frame) error {
 		refused = errNoPublisher // as it is about to be
 	}
 	in := &c.intake
-	in.busy, in.id = true, entries.Publisher
+	in.busy, in.inFrame, in.id = true, true, entries.Publisher
 	in.confirms = in.confirmed.Start(in.confirms, streamwire.KeyConfirm, 1, in.id)
 	if refused == nil {
 		in.producer, in.origin = p.Producer, amqp10.Origin{Producer: p.Name}
 	}
 	count, failed, err := c.takeEntries(&entries, refused)
-	in.confirms, in.producer = in.confirmed.Finish(in.confirms), nil
+	in.confirms, in.inFrame, in.producer = in.confirmed.Finish(in.confirms), false, nil
 	if p != nil {
 		p.published.Add(count)
 		p.errored.Add(failed)
