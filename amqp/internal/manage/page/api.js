@@ -2,7 +2,7 @@
 // cookie or password that it could attach to another site's request.
 const loginKey = 'runnel.login';
 
-export const loggedIn = () => sessionStorage.getItem(loginKey) !== null;
+export const hasLogin = () => sessionStorage.getItem(loginKey) !== null;
 export const forgetLogin = () => sessionStorage.removeItem(loginKey);
 
 export function keepLogin(user, password) {
@@ -10,51 +10,88 @@ export function keepLogin(user, password) {
   sessionStorage.setItem(loginKey, btoa(String.fromCharCode(...bytes)));
 }
 
-export const path = (...segments) => segments.map(encodeURIComponent).join('/');
+// A browser takes "." and ".." for steps in a path, so a name of nothing but dots
+// gets two more. The header Runnel-Dots tells the server to take them off.
+const padDots = name => /^\.+$/.test(name) ? `..${name}` : name;
 
-// Keeps every digit of an integer that a number would round.
-function exact(_, value, context) {
+export const path = (...names) => names.map(name => encodeURIComponent(padDots(name))).join('/');
+
+// An outage is a failure that may pass by itself.
+export const outage = message => Object.assign(new Error(message), {outage: true});
+
+// An integer that a number would round is a BigInt, in both directions.
+function readExactly(_, value, context) {
   const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-  return rounded && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
+  return rounded && /^-?\d+$/.test(context?.source) ? BigInt(context.source) : value;
 }
 
-// Throws the server's reason. A refused login also fires "loggedout" on the window.
-export async function get(route, parameters = {}, signal) {
-  const response = await fetch(`api/${route}?${new URLSearchParams(parameters)}`, {
-    headers: {Authorization: `Basic ${sessionStorage.getItem(loginKey)}`}, credentials: 'omit', signal,
-  });
-  const body = JSON.parse(await response.text(), exact);
-  if (response.ok) return body;
-  if (body.error === 'not_authorized') dispatchEvent(new CustomEvent('loggedout', {detail: body.reason}));
-  throw Object.assign(new Error(body.detail ?? body.reason), {code: body.error});
-}
+const writeExactly = (_, value) => typeof value === 'bigint' ? JSON.rawJSON(String(value)) : value;
 
-const pollMilliseconds = 2000;
+export const fromJSON = text => JSON.parse(text, readExactly);
+export const toJSON = value => JSON.stringify(value, writeExactly);
 
-// Runs work now and then again and again, never twice at once, until the signal
-// aborts. What goes wrong is shown in the element problem. A hidden tab rests.
-export async function poll(signal, problem, work) {
-  for (let first = true; !signal.aborted; first = false) {
-    if (first || !document.hidden) await attempt(problem, work);
-    await new Promise(resume => setTimeout(resume, pollMilliseconds));
-  }
-}
-
-export async function attempt(problem, work) {
+async function exchange(address, options) {
+  let response;
   try {
-    await work();
-    problem.textContent = '';
+    response = await fetch(address, options);
+    return {status: response.status, text: await response.text()};
   } catch (error) {
-    if (error.name !== 'AbortError') problem.textContent = error instanceof TypeError ? 'The server does not answer.' : error.message;
+    if (error.name === 'AbortError') throw error;
+    const what = response ? 'The server cut its answer short.' : 'The server does not answer.';
+    throw outage(options.method === 'GET' ? what : `${what} The change may or may not have been made.`);
   }
 }
 
-// Returns a function that gives a new signal and aborts the one before, so that only the latest request shows.
-export function latestOnly(signal) {
-  let controller;
-  return () => {
-    controller?.abort();
-    controller = new AbortController();
-    return AbortSignal.any([signal, controller.signal]);
-  };
+function explain(status, text) {
+  let problem;
+  try {
+    problem = JSON.parse(text);
+  } catch {
+    problem = null;
+  }
+  if (typeof problem?.reason !== 'string') {
+    return outage(`The server does not answer: something in front of it gave the status ${status}.`);
+  }
+  return Object.assign(new Error(problem.detail ?? problem.reason), {status, code: problem.error, outage: status === 503});
+}
+
+// Returns the answer's JSON, or null if it is empty. An error has the server's reason,
+// status and code. A refused login also fires "loggedout" on the window.
+async function request(method, route, {body, signal}) {
+  const login = sessionStorage.getItem(loginKey);
+  const headers = {'Authorization': `Basic ${login}`, 'Content-Type': 'application/json', 'Runnel-Dots': 'padded'};
+  const {status, text} = await exchange(`api/${route}`, {method, headers, body: toJSON(body), credentials: 'omit', signal});
+  if (status < 300 && text === '') return null;
+  if (status < 300 && /^[[{]/.test(text)) return fromJSON(text);
+  const error = explain(status, text);
+  if (error.code === 'not_authorized' && login === sessionStorage.getItem(loginKey)) {
+    dispatchEvent(new CustomEvent('loggedout', {detail: error.message}));
+  }
+  throw error;
+}
+
+export const get = (route, parameters = {}, signal) => request('GET', `${route}?${new URLSearchParams(parameters)}`, {signal});
+export const send = (method, route, body, signal) => request(method, route, {body, signal});
+
+// Returns the first few items of a list, with filtered_count as the length of all of it.
+export const sample = (route, parameters, signal) => get(route, {page: 1, page_size: 3, ...parameters}, signal);
+
+// Returns the server's reason for blocking publishers, or null.
+export async function blockage(signal) {
+  const {status, text} = await exchange('healthz', {method: 'GET', credentials: 'omit', signal});
+  if (status === 200) return null;
+  const error = explain(status, text);
+  if (error.status !== 503) throw error;
+  return error.message;
+}
+
+// A PUT replaces what has the name, so a dialog that makes something new asks first.
+export async function requireAbsent(route, what) {
+  try {
+    await get(route, {columns: 'name'});
+  } catch (error) {
+    if (error.status === 404) return;
+    throw error;
+  }
+  throw new Error(`${what} already exists.`);
 }
