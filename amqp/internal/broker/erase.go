@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/amqp10"
@@ -105,7 +106,33 @@ func (e *eraser) runRounds(ctx context.Context) error {
 	if err := e.findTargets(); err != nil {
 		return err
 	}
-	return e.runRound(ctx)
+	if err := e.runRound(ctx); err != nil {
+		return err
+	}
+	return e.erasePostponed()
+}
+
+// erasePostponed erases each source after the copies of its letters. Only a letter
+// leads to its copies, so if it went first, a call that was cut short could not be repeated.
+func (e *eraser) erasePostponed() error {
+	for _, t := range slices.Backward(e.targets) {
+		for _, found := range t.postponed {
+			if err := e.add(t, found); err != nil {
+				return err
+			}
+		}
+	}
+	return e.commit()
+}
+
+// add puts messages in the batch, and commits that if it is full.
+func (e *eraser) add(t *eraseTarget, found matches) error {
+	e.batch.Erase(t.log, found.offsets, &t.count)
+	e.batchBytes += found.bytes
+	if e.batchBytes < maxEraseBytes {
+		return nil
+	}
+	return e.commit()
 }
 
 func (e *eraser) runRound(ctx context.Context) error {
@@ -142,33 +169,30 @@ func (e *eraser) eraseShare(ctx context.Context, t *eraseTarget, cursor *stream.
 			return last, err
 		}
 	}
-	var found []int64
+	var found matches
 	progress, err := t.queue.readShare(ctx, cursor, last == stream.Yielded && !e.holdsBulk, func(m *stream.Message) bool {
-		if e.batchBytes >= maxEraseBytes {
+		if e.batchBytes+found.bytes >= maxEraseBytes {
 			return false
 		}
-		if !e.wants(t, m) {
-			return true
+		if e.wants(t, m) {
+			found.add(m)
 		}
-		// Between neighbours lie messages of about their size.
-		cost := int64(chunkBytes)
-		if len(found) > 0 {
-			cost = min(cost, min(m.Offset-found[len(found)-1], chunkBytes)*(m.Size+recordOverheadBytes))
-		}
-		found, e.batchBytes = append(found, m.Offset), e.batchBytes+cost
 		return true
 	})
 	if err != nil {
 		return progress, err
 	}
-	t.remember(found)
-	if e.DryRun {
-		t.count += t.countLive(found)
-	} else {
-		e.batch.Erase(t.log, found, &t.count)
+	if t.holdsLetters && e.goesByOffset() {
+		t.matched = append(t.matched, found.offsets...)
 	}
-	if e.batchBytes >= maxEraseBytes {
-		err = e.commit()
+	switch {
+	case len(found.offsets) == 0:
+	case e.DryRun:
+		t.count += t.countLive(found.offsets)
+	case t.isSource:
+		t.postponed = append(t.postponed, found)
+	default:
+		err = e.add(t, found)
 	}
 	return progress, errors.Join(err, context.Cause(ctx))
 }

@@ -20,12 +20,33 @@ type eraseTarget struct {
 	holdsLetters bool
 	// source is the dead stream that has those originals, or nil if the named stream has.
 	source *eraseTarget
-	// matched are the offsets found in it. They are kept only while it is another's source.
-	matched map[int64]bool
+	// matched are the letters found in it by offset, in order. It may become a source after it is read.
+	matched []int64
+	// isSource is set if it is another's source. What is found in it is then postponed to the end.
+	isSource  bool
+	postponed []matches
 
 	// position is the offset below which it has been read, and end where this round stops.
 	position, end int64
 	count         int64
+}
+
+// matches are the messages that one read has found.
+type matches struct {
+	offsets []int64
+	// bytes estimates what erasing them rewrites.
+	bytes int64
+}
+
+func (f *matches) add(m *stream.Message) {
+	cost := int64(chunkBytes)
+	if len(f.offsets) > 0 {
+		// Between neighbours lie messages of about their size.
+		gap := min(m.Offset-f.offsets[len(f.offsets)-1], chunkBytes)
+		cost = min(cost, gap*(m.Size+recordOverheadBytes))
+	}
+	f.offsets = append(f.offsets, m.Offset)
+	f.bytes += cost
 }
 
 // origins yields each name of which this one may be a dead stream, the longest first.
@@ -115,9 +136,7 @@ func (e *eraser) findSource(name string) *eraseTarget {
 func (e *eraser) addTarget(t, source *eraseTarget) {
 	if source != nil && source.holdsLetters && e.goesByOffset() {
 		t.source = source
-		if source.matched == nil {
-			source.matched = map[int64]bool{}
-		}
+		source.isSource = true
 	}
 	e.targets, e.byLog[t.log] = append(e.targets, t), t
 }
@@ -152,20 +171,15 @@ func (e *eraser) wants(t *eraseTarget, m *stream.Message) bool {
 		return true
 	}
 	offset, isLetter := originalOffset(m.Head)
-	if !isLetter || t.source != nil {
-		return isLetter && t.source.matched[offset]
+	if !isLetter {
+		return false
+	}
+	if t.source != nil {
+		_, matched := slices.BinarySearch(t.source.matched, offset)
+		return matched
 	}
 	_, listed := slices.BinarySearch(e.Offsets, offset)
 	return (listed || e.Offsets == nil) && (e.Before == nil || offset < *e.Before)
-}
-
-func (t *eraseTarget) remember(offsets []int64) {
-	if t.matched == nil {
-		return
-	}
-	for _, offset := range offsets {
-		t.matched[offset] = true
-	}
 }
 
 // countLive leaves out the redriven letters that are settled, and only wait for their space to be freed.
