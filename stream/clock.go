@@ -141,6 +141,7 @@ func (s *Store) moveEntries(moves []scheduleMove) error {
 		return err
 	}
 	defer s.engine.Release(reserved)
+	defer s.schedule.moves.Add(1)
 	return s.writeAndApply(func(w *write) error {
 		for _, move := range moves {
 			found, err := w.removeScheduled(move.from)

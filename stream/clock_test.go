@@ -112,6 +112,31 @@ func TestDelaysAndRetriesOutliveAWrongClock(t *testing.T) {
 	})
 }
 
+func TestAScanOfTheScheduleMissesNothingThatACorrectionMoves(t *testing.T) {
+	forCorrections(t, func(t *testing.T, f *fixture, correct func()) {
+		var b Batch
+		b.Schedule(f.Now().Add(year+time.Minute), []byte("a time"))
+		f.advance(year)
+		b.ScheduleAfter(time.Hour, []byte("a delay"))
+		f.commit(&b)
+		seen := map[string]bool{}
+		for last := (Scheduled{}); ; {
+			entries, err := f.ScheduledAfter(last, 1)
+			check(t, err)
+			if len(entries) == 0 {
+				break
+			}
+			if len(seen) == 0 {
+				correct()
+				f.due()
+			}
+			last = entries[0]
+			seen[string(last.Value)] = true
+		}
+		equal(t, "entries seen", len(seen), 2)
+	})
+}
+
 func TestClockThatWasBehindForASecondDeletesAndReleasesNothing(t *testing.T) {
 	f := newFixture(t, Options{})
 	log := f.createLog(LogOptions{})

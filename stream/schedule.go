@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/runnel/runnel/stream/internal/engine"
@@ -16,6 +17,8 @@ type Scheduled struct {
 	Due   time.Time
 	Value []byte
 	key   []byte
+	// moves is the schedule's count of them when ScheduledAfter returned the entry.
+	moves int64
 }
 
 type scheduleState struct {
@@ -25,6 +28,8 @@ type scheduleState struct {
 	from []byte
 	// unreported is the key of the entry that Due last said was next, if any.
 	unreported []byte
+	// moves counts the writes that have given entries other keys, after a correction of the clock.
+	moves atomic.Int64
 
 	// leaving has the keys of entries whose removal the engine may not have yet,
 	// as of the commit leavingUntil. Both are guarded by Store.writing.
