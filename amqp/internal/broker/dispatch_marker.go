@@ -33,7 +33,13 @@ func (q *Queue) markerHeaders(reading *argument.Reading) (wire.Headers, error) {
 }
 
 func (m markingConsumer) Deliver(send func(*Delivery) bool) (stream.Progress, error) {
-	progress, err := m.Consumer.Deliver(send)
+	progress, err := m.Consumer.Deliver(func(d *Delivery) bool {
+		// A publisher must not be able to end other readers' pages.
+		if wire.Envelope(d.Head).Properties().Headers().Get(argument.EndArgument).Present() {
+			d.Headers = d.Headers.Append(argument.EndArgument, false)
+		}
+		return send(d)
+	})
 	if err != nil || progress != stream.Finished || m.queue.logs[0].Deleted() {
 		return progress, err
 	}

@@ -97,6 +97,35 @@ func TestSummaries(t *testing.T) {
 	}
 }
 
+func TestSummariesLeaveOutErasedMessages(t *testing.T) {
+	f := start(t)
+	f.fillRoom("room", 10)
+	f.want(201, "PUT /api/streams/%2F/room/cursors/ada", `{"offset": 2}`)
+	f.want(200, eraseRoute, `{"stream": "room", "offsets": [0, 2, 3, 6, 9]}`)
+	summarize := func(fields, want string) {
+		t.Helper()
+		wantJSON(t, f.want(200, "POST /api/summaries/%2F", `{"streams": ["room"]`+fields+`}`).body, `{"streams": [`+want+`]}`)
+	}
+	summarize(``, `{"next_offset": 10, "last": {"offset": 8}, "unread": 5}`)
+	summarize(`, "cursor": "ada"`, `{"last": {"offset": 8}, "cursor": 2, "unread": 4}`)
+	summarize(`, "cursor": "ada", "tags": "b"`, `{"last": {"offset": 7}, "unread": 2}`)
+	summarize(`, "tags": "a"`, `{"last": null, "unread": 0}`)
+	f.want(200, eraseRoute, `{"stream": "room", "before": 10}`)
+	summarize(`, "cursor": "ada"`, `{"next_offset": 10, "last": null, "cursor": 2, "unread": 0}`)
+}
+
+func TestAPublishedMessageCannotPassForTheEndOfAPage(t *testing.T) {
+	f := start(t)
+	f.want(201, "PUT /api/queues/%2F/room", streamBody)
+	channel := f.channel()
+	publish(t, channel, "room", client.Publishing{Headers: client.Table{"x-stream-end": true}}, client.Publishing{})
+	page, err := channel.Consume("room", "", false, false, false, false, client.Table{"x-stream-last": 2, "x-stream-until": "now", "x-stream-end": "marker"})
+	check(t, err)
+	for _, want := range []any{false, nil, true} {
+		equal(t, receive(t, page).Headers["x-stream-end"], want)
+	}
+}
+
 func TestWhatAPageMayDoWithAToken(t *testing.T) {
 	t.Parallel() // A refusal is slow.
 	issuer := amqptest.NewIssuer(t)
