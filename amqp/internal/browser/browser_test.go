@@ -2,13 +2,16 @@ package browser
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/coder/websocket"
@@ -116,6 +119,64 @@ func TestMessagesAreOneStreamThatOutlivesDeadlinesAndItsListener(t *testing.T) {
 	if kind != websocket.MessageBinary || string(answer) != "answer" {
 		t.Errorf("got %v, %q, %v", kind, answer, err)
 	}
+}
+
+// pipeListener accepts the connections that are in it, and has no socket.
+type pipeListener struct {
+	net.Listener
+	waiting chan net.Conn
+	closing sync.Once
+}
+
+func (l *pipeListener) Accept() (net.Conn, error) {
+	if conn, open := <-l.waiting; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l *pipeListener) Close() error {
+	l.closing.Do(func() { close(l.waiting) })
+	return nil
+}
+
+func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
+	client, server := net.Pipe()
+	l.waiting <- server
+	return client, nil
+}
+
+func TestAQuietConnectionIsPingedWhetherOrNotItAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner := &pipeListener{waiting: make(chan net.Conn)}
+		l := Listen(inner, ListenerOptions{Logger: slog.New(slog.DiscardHandler)})
+		defer l.Close()
+		pinged := make(chan time.Time, 1)
+		answers := false
+		client, _, err := websocket.Dial(t.Context(), "ws://localhost", &websocket.DialOptions{ //nolint:bodyclose // Dial closes it.
+			HTTPClient: &http.Client{Transport: &http.Transport{DialContext: inner.dial}},
+			OnPingReceived: func(context.Context, []byte) bool {
+				pinged <- time.Now()
+				answers = !answers
+				return answers
+			},
+		})
+		check(t, err)
+		server, err := l.Accept()
+		check(t, err)
+		ended := client.CloseRead(t.Context())
+		last := time.Now()
+		for range 4 {
+			at := <-pinged
+			if at.Sub(last) != 30*time.Second {
+				t.Errorf("a ping came after %v", at.Sub(last))
+			}
+			last = at
+		}
+		synctest.Wait()
+		check(t, server.Close())
+		<-ended.Done()
+	})
 }
 
 func TestTextEndsTheConnection(t *testing.T) {
