@@ -2,6 +2,7 @@ package streamconnection
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"sync/atomic"
 
@@ -17,6 +18,9 @@ const (
 	maxFrameBatchBytes = 4 << 20
 	// maxFrameEntries is likewise, so that one frame's confirms take no more than a client may leave unread.
 	maxFrameEntries = maxOutputBytes / 8
+	// maxReservedBytes is likewise, for sub-entries that were unpacked, stored or not. A
+	// frame starts with less than half of it taken, and an ordinary one needs no more than the rest.
+	maxReservedBytes = 2 * maxFrameBatchBytes
 	// maxScratchBytes is the largest sub-entry that is unpacked in memory that is
 	// reused. It can hold no body that a batch would still refer to.
 	maxScratchBytes = stream.LargeBody
@@ -153,7 +157,7 @@ func (c *Connection) handlePublish(frame streamwire.Frame) error {
 		p.published.Add(count)
 		p.errored.Add(failed)
 	}
-	if err == nil && (in.publisher.Full() || len(in.confirms) > maxOutputBytes) {
+	if err == nil && (in.publisher.Full() || in.reserved >= maxReservedBytes/2 || len(in.confirms) > maxOutputBytes) {
 		err = c.commit()
 	}
 	return err
@@ -176,13 +180,19 @@ func (c *Connection) takeEntries(entries *streamwire.Publish, refused error) (co
 			c.stageError(entry.ID, outcome)
 			failed++
 		}
-		if err == nil && (in.publisher.Bytes() >= maxFrameBatchBytes || in.confirmed.Count+in.failed.Count >= maxFrameEntries) {
+		if err == nil && in.mustSplit() {
 			c.sendErrors()
-			err = cmp.Or(c.commit(), c.awaitRoom())
+			// One compressed frame can be minutes of work, which must not hold up a close.
+			err = cmp.Or(c.commit(), c.awaitRoom(), context.Cause(c.alive))
 		}
 	}
 	c.sendErrors()
 	return count, failed, err
+}
+
+// mustSplit reports whether the rest of the frame must go in another commit.
+func (in *intake) mustSplit() bool {
+	return in.publisher.Bytes() >= maxFrameBatchBytes || in.reserved >= maxReservedBytes || in.confirmed.Count+in.failed.Count >= maxFrameEntries
 }
 
 func (c *Connection) stageError(id uint64, cause error) {
@@ -267,24 +277,19 @@ func (c *Connection) takeSubEntry(entry *streamwire.Entry) (refused, err error) 
 	return nil, nil
 }
 
-// unpackingBuffer returns the memory to decompress into. If that and the
-// overhead are large, it first waits for them, and they are given back by the next commit.
+// unpackingBuffer returns the memory to decompress into. It first waits for that
+// and the overhead, since the batch grows by as much. The next commit gives them back.
 func (c *Connection) unpackingBuffer(entry *streamwire.Entry, overhead int64) ([]byte, error) {
 	in := &c.intake
 	var size int64
 	if entry.Compression != streamwire.None {
 		size = entry.UnpackedBytes
 	}
-	if size > maxScratchBytes || overhead > maxScratchBytes {
-		if in.reserved >= maxFrameBatchBytes {
-			if err := c.commit(); err != nil {
-				return nil, err
-			}
-		}
-		if err := c.reserve(size + overhead); err != nil {
-			return nil, err
-		}
-		in.reserved += size + overhead
+	if err := c.reserve(size + overhead); err != nil {
+		return nil, err
+	}
+	in.reserved += size + overhead
+	if size > maxScratchBytes {
 		return make([]byte, size), nil
 	}
 	if int64(cap(in.scratch)) < size {
