@@ -34,7 +34,8 @@ func (c *Connection) start() (auth.Credentials, error) {
 	c.terms.hearsBlocked, _ = capabilities["connection.blocked"].(bool)
 	product, _ := argument.Text(started.ClientProperties["product"])
 	c.terms.adjustsPrefetch = product == "py-amqp"
-	shown := auth.Credentials{Remote: c.socket.RemoteAddr().String(), Origin: c.terms.origin, TLS: c.terms.tls, ByCertificate: started.Mechanism == "EXTERNAL"}
+	shown := auth.Credentials{Remote: c.socket.RemoteAddr().String(), Origin: c.terms.origin, TLS: c.terms.tls}
+	shown.ByCertificate = started.Mechanism == "EXTERNAL" && c.broker.Auth.AcceptsCertificate(c.terms.tls)
 	if !shown.ByCertificate {
 		shown.Name, shown.Password, err = credentials(started.Mechanism, started.Response)
 	}
