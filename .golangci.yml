@@ -21,11 +21,19 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    gocritic:
+      # Together these keep all but declarations out of the header of an if or a switch.
+      enabled-checks: [initClause, ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: "${base-path}/cmd/internal/lint/rules.go"
     revive:
       rules:
         - name: exported
         - name: package-comments
         - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T"}]
         - name: error-naming
         - name: indent-error-flow
         - name: unused-parameter

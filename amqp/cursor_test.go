@@ -94,7 +94,7 @@ func TestACursorStopsAtTheFirstDeliveryThatIsNotAnswered(t *testing.T) {
 
 		c, held = r.read(arguments, 4, 6, 8, 10)
 		amqptest.Check(t, held[0].Ack(false))
-		amqptest.Check(t, c.Recover(true))
+		amqptest.Check(t, c.Recover(true)) //nolint:staticcheck // deprecated, but old clients still send it
 		r.Restart()
 
 		// Of two readers, the one that is behind does not move it back.
@@ -130,7 +130,7 @@ func TestACursorIsOnDiskBeforeItsFirstDeliveryAndAMoveWithinASecond(t *testing.T
 }
 
 func TestALongSearchBackwardsPlacesTheCursorToo(t *testing.T) {
-	inRoom(t, 2, func(t *testing.T, r *room) {
+	inRoom(t, 2, func(_ *testing.T, r *room) {
 		r.Channel().SendText("room", slices.Repeat([]string{strings.Repeat("x", 100<<10)}, 30)...)
 		arguments := amqp091.Table{"x-stream-cursor": "ada", "x-stream-last": 1, "x-stream-filter-sql": `[x-stream-filter-value] LIKE '%dd'`}
 		r.read(arguments, 1)

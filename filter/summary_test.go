@@ -71,7 +71,8 @@ func TestSummaryDoesNotSaturate(t *testing.T) {
 				admitted++
 			}
 		}
-		if t.Logf("%d values: %d false positives in %d", distinct, admitted, trials); admitted > trials/100 {
+		t.Logf("%d values: %d false positives in %d", distinct, admitted, trials)
+		if admitted > trials/100 {
 			t.Error("want at most 1%")
 		}
 	}

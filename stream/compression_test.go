@@ -35,7 +35,7 @@ func TestEachCompressionIsReadByEveryOther(t *testing.T) {
 		before := f.fileBytes(".sst")
 		bodies := f.fillWithText(f.Log(id), 2000)
 		check(t, f.engine.Flush())
-		equal(t, "whether it shrank with "+string(kind), int64(f.fileBytes(".sst")-before) < bodies/2, kind != CompressionOff)
+		equal(t, "whether it shrank with "+string(kind), f.fileBytes(".sst")-before < bodies/2, kind != CompressionOff)
 	}
 }
 

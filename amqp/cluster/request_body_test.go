@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"io"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -10,7 +11,7 @@ import (
 func TestOnlyAShortBodyCanBeSentAgainOnceRead(t *testing.T) {
 	for size, attempts := range map[int]int{1: 2, maxKeptBodyBytes: 2, maxKeptBodyBytes + 1: 1} {
 		text := strings.Repeat("abcdefg", size)[:size]
-		body := newRequestBody(httptest.NewRequest("PUT", "/", strings.NewReader(text)))
+		body := newRequestBody(httptest.NewRequest(http.MethodPut, "/", strings.NewReader(text)))
 		if err := body.open().Close(); err != nil || body.spent.Load() {
 			t.Fatalf("a body of %d bytes was lost unread: %v", size, err)
 		}

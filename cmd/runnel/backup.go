@@ -42,7 +42,8 @@ func backup(c *cli.Context, a *api) error {
 		}
 		return nil
 	})
-	if bar.clear(); err == nil && !isStandard(file) {
+	bar.clear()
+	if err == nil && !isStandard(file) {
 		note(c, "wrote %s to %s", humanize.IBytes(uint64(bar.done)), file)
 	}
 	return err

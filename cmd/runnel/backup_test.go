@@ -39,7 +39,8 @@ func TestABackupUnderLoadHoldsAllThatWasConfirmed(t *testing.T) {
 					t.Errorf("message %d was not confirmed: %v", sent, err)
 					return
 				}
-				if confirmed[index].Store(int64(sent - sent%window)); sent == warmUp {
+				confirmed[index].Store(int64(sent - sent%window))
+				if sent == warmUp {
 					warmed()
 				}
 			}
@@ -49,7 +50,8 @@ func TestABackupUnderLoadHoldsAllThatWasConfirmed(t *testing.T) {
 	before := []int64{confirmed[0].Load(), confirmed[1].Load()}
 	_, stderr, code := s.try("backup", "backup.tar")
 	stop.Store(true)
-	if load.Wait(); code != 0 {
+	load.Wait()
+	if code != 0 {
 		t.Fatal(stderr)
 	}
 
@@ -108,7 +110,8 @@ func TestVerifyNamesWhatIsLostAndRepairSavesTheRest(t *testing.T) {
 	must(t, err)
 	for _, path := range tables {
 		table, err := os.ReadFile(path)
-		if must(t, err); len(table) > len(lines)/4 {
+		must(t, err)
+		if len(table) > len(lines)/4 {
 			table[len(table)/2] ^= 0xff
 			must(t, os.WriteFile(path, table, 0o600))
 		}

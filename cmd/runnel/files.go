@@ -30,13 +30,16 @@ type input struct {
 }
 
 func openInput(name string) (in input, err error) {
-	if in.File, in.size = os.Stdin, unknownTotal; !isStandard(name) {
-		if in.File, err = os.Open(name); err != nil {
+	in.File, in.size = os.Stdin, unknownTotal
+	if !isStandard(name) {
+		in.File, err = os.Open(name)
+		if err != nil {
 			return input{}, err
 		}
 	}
 	if info, err := in.Stat(); err == nil && info.Mode().IsRegular() {
-		if in.start, err = in.Seek(0, io.SeekCurrent); err == nil {
+		in.start, err = in.Seek(0, io.SeekCurrent)
+		if err == nil {
 			in.size = info.Size() - in.start
 		}
 	}
@@ -120,10 +123,12 @@ func writeFile(c *cli.Context, name string, write func(io.Writer) error) error {
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", name, rootCause(err))
 	}
-	if err = write(draft); err == nil {
+	err = write(draft)
+	if err == nil {
 		err = draft.Sync()
 	}
-	if err = errors.Join(err, draft.Close()); err == nil {
+	err = errors.Join(err, draft.Close())
+	if err == nil {
 		err = os.Rename(draft.Name(), name)
 	}
 	if err != nil {

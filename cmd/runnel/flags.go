@@ -60,11 +60,13 @@ func countFlag(name, usage string) cli.Flag {
 }
 
 func (n *count) Set(text string) error {
-	if text = strings.TrimSpace(text); sizeForm.MatchString(text) {
+	text = strings.TrimSpace(text)
+	if sizeForm.MatchString(text) {
 		text = strings.ReplaceAll(text, ",", "")
 	}
 	number, err := strconv.ParseInt(text, 10, 64)
-	if *n = count(number); err != nil || number < 1 {
+	*n = count(number)
+	if err != nil || number < 1 {
 		return errors.New("use a whole number above 0")
 	}
 	return nil

@@ -190,7 +190,8 @@ func (p *process) expect(lines ...string) {
 // exits waits for the process, and returns its standard error.
 func (p *process) exits(code int) string {
 	p.t.Helper()
-	if _ = p.Wait(); p.ProcessState.ExitCode() != code {
+	_ = p.Wait()
+	if p.ProcessState.ExitCode() != code {
 		p.t.Errorf("%q ended with %s, not %d: %s", p.Args[1:], p.ProcessState, code, &p.stderr)
 	}
 	return p.stderr.String()
@@ -221,7 +222,8 @@ func (s shell) serve(arguments ...string) *testServer {
 		defer close(server.logs)
 		for lines := bufio.NewScanner(stderr); lines.Scan(); {
 			var entry map[string]any
-			if s.t.Log(lines.Text()); json.Unmarshal(lines.Bytes(), &entry) == nil {
+			s.t.Log(lines.Text())
+			if json.Unmarshal(lines.Bytes(), &entry) == nil {
 				server.logs <- entry
 			}
 		}

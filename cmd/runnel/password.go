@@ -47,7 +47,8 @@ func askTwice(c *cli.Context) (string, error) {
 	for index, prompt := range []string{"New password: ", "Again: "} {
 		fmt.Fprint(c.App.ErrWriter, prompt)
 		typed, err := term.ReadPassword(int(os.Stdin.Fd()))
-		if fmt.Fprintln(c.App.ErrWriter); err != nil {
+		fmt.Fprintln(c.App.ErrWriter)
+		if err != nil {
 			return "", err
 		}
 		answers[index] = string(typed)

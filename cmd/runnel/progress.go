@@ -50,10 +50,12 @@ func (p *progress) add(amount int64) { p.set(p.done+amount, p.total) }
 
 // set is for work that learns its total as it goes.
 func (p *progress) set(done, total int64) {
-	if p.done, p.total = done, total; p.bar == nil || time.Since(p.drawnAt) < redrawInterval {
+	p.done, p.total = done, total
+	if p.bar == nil || time.Since(p.drawnAt) < redrawInterval {
 		return
 	}
-	if p.drawnAt = time.Now(); total > 0 && total != p.bar.GetMax64() {
+	p.drawnAt = time.Now()
+	if total > 0 && total != p.bar.GetMax64() {
 		p.bar.ChangeMax64(total)
 	}
 	_ = p.bar.Set64(done) // it fails only past the total, which may be an estimate

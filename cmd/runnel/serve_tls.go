@@ -39,7 +39,8 @@ func (c *certificates) read() error {
 	}
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
 	if c.clientCAFile != "" {
-		if config.ClientCAs, err = readAuthorities(c.clientCAFile); err != nil {
+		config.ClientCAs, err = readAuthorities(c.clientCAFile)
+		if err != nil {
 			return fmt.Errorf("--tls-client-ca: %w", err)
 		}
 		config.ClientAuth = tls.RequireAndVerifyClientCert

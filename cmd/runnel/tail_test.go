@@ -93,7 +93,8 @@ func TestTailInAGroupAcksOnlyWhatItWrote(t *testing.T) {
 	file, err := os.Open(s.path("read-only"))
 	must(t, err)
 	defer file.Close()
-	if unwritable.Stdout = file; unwritable.Run() == nil {
+	unwritable.Stdout = file
+	if unwritable.Run() == nil {
 		t.Error("a failed write went unreported")
 	}
 

@@ -24,7 +24,8 @@ func flagsFirst(app *cli.App, words []string) []string {
 		case word == "-1" && len(names) > 0: // It is the offset of a cursor that has read nothing.
 			names = append(names, word)
 		case isFlag(word):
-			if flags = append(flags, word); !takesValue(app.Commands, word) {
+			flags = append(flags, word)
+			if !takesValue(app.Commands, word) {
 				continue
 			}
 			if len(rest) == 1 {

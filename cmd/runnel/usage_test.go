@@ -75,7 +75,8 @@ func TestHelpAndVersion(t *testing.T) {
 	contains(t, s.run("version"), "runnel ", "format 2")
 	equal(t, decode[versionReport](t, s.run("version", "--json")).Format, 2)
 	help := s.run("tail", "room", "--help")
-	if contains(t, help, "--until PLACE"); strings.Contains(help, "secret") {
+	contains(t, help, "--until PLACE")
+	if strings.Contains(help, "secret") {
 		t.Errorf("the password is in:\n%s", help)
 	}
 }

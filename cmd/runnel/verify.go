@@ -52,7 +52,8 @@ func verify(c *cli.Context) error {
 	} else {
 		report, err = stream.Verify(options)
 	}
-	if bar.clear(); err != nil {
+	bar.clear()
+	if err != nil {
 		return err
 	}
 

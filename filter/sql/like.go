@@ -118,7 +118,8 @@ func (s *segment) cutThrough(text []byte) (rest []byte, ok bool) {
 		if start < 0 {
 			return nil, false
 		}
-		if rest, ok = s.cutPrefix(text[start:]); ok || len(text) == 0 {
+		rest, ok = s.cutPrefix(text[start:])
+		if ok || len(text) == 0 {
 			return rest, ok
 		}
 		text = afterCharacter(text[start:])

@@ -37,7 +37,8 @@ type and []condition
 func (a and) test(s scope) truth {
 	result := yes
 	for _, c := range a {
-		if result = min(result, c.test(s)); result == no {
+		result = min(result, c.test(s))
+		if result == no {
 			break
 		}
 	}
@@ -49,7 +50,8 @@ type or []condition
 func (o or) test(s scope) truth {
 	result := no
 	for _, c := range o {
-		if result = max(result, c.test(s)); result == yes {
+		result = max(result, c.test(s))
+		if result == yes {
 			break
 		}
 	}
@@ -75,7 +77,8 @@ func (a *anyTerm) over(terms [][]byte, s scope) truth {
 	}
 	result := no
 	for _, s.term = range terms {
-		if result = max(result, a.each.test(s)); result == yes {
+		result = max(result, a.each.test(s))
+		if result == yes {
 			break
 		}
 	}

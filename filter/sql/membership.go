@@ -53,7 +53,8 @@ func (m *membership) test(s scope) truth {
 	result := no
 	for _, item := range m.items {
 		v := item.value(s)
-		if result = max(result, relate(&subject, equal, &v)); result == yes {
+		result = max(result, relate(&subject, equal, &v))
+		if result == yes {
 			break
 		}
 	}

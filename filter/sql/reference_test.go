@@ -94,7 +94,8 @@ func compare(a filter.Value, operator string, b filter.Value) truth {
 	case a.Type == filter.Text && b.Type == filter.Text:
 		sign = strings.Compare(string(a.Text), string(b.Text))
 	case a.Type == filter.Boolean || b.Type == filter.Boolean:
-		if a, b = toBoolean(a), toBoolean(b); a.Type != b.Type || operator != "=" {
+		a, b = toBoolean(a), toBoolean(b)
+		if a.Type != b.Type || operator != "=" {
 			return unknown
 		}
 		return known(a.Boolean == b.Boolean)

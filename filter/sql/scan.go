@@ -133,7 +133,8 @@ func measureDelimited(source string, closer byte) (length int, lacking string) {
 		if source[i] != closer {
 			continue
 		}
-		if i++; i == len(source) || source[i] != closer {
+		i++
+		if i == len(source) || source[i] != closer {
 			return i, ""
 		}
 	}

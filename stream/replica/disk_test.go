@@ -57,7 +57,7 @@ func TestBrieflyAbsentMemberCatchesUpFromTheLog(t *testing.T) {
 }
 
 func TestDiskComesBackOnEveryNode(t *testing.T) {
-	withCluster(t, 3, func(t *testing.T, c *cluster) {
+	withCluster(t, 3, func(_ *testing.T, c *cluster) {
 		c.publishBulk(6)
 		c.leader().store.Load().Logs()[0].SetRetention(retention.Policy{MaxMessages: 1})
 		for _, m := range c.machines {

@@ -41,7 +41,7 @@ func (m *machine) staysOut() {
 }
 
 func TestFoundingWaitsForAllAndKeepsASingleServersData(t *testing.T) {
-	simulate(t, 3, func(t *testing.T, c *cluster) {
+	simulate(t, 3, func(_ *testing.T, c *cluster) {
 		a, b := c.machines[0], c.machines[1]
 		c.confirmed = []string{"from", "before"}
 		b.fillAlone(c.confirmed...)

@@ -42,7 +42,7 @@ func (t *term) AwaitScrubbed(ctx context.Context, number uint64) error {
 	var unable []string
 	settled := c.await(ctx, func() bool {
 		var busy bool
-		unable, busy = c.surveyScrubs(number)
+		unable, busy = c.checkScrubs(number)
 		return !busy
 	})
 	if !settled {
@@ -55,8 +55,8 @@ func (t *term) AwaitScrubbed(ctx context.Context, number uint64) error {
 	return fmt.Errorf("%w: %s; the other nodes are scrubbed", stream.ErrNodeUnavailable, strings.Join(unable, "; "))
 }
 
-// surveyScrubs says which nodes cannot scrub for now, and whether any is still at work.
-func (c *core) surveyScrubs(number uint64) (unable []string, busy bool) {
+// checkScrubs says which nodes cannot scrub for now, and whether any is still at work.
+func (c *core) checkScrubs(number uint64) (unable []string, busy bool) {
 	note := func(name string, status scrubStatus, obstacle string) {
 		switch {
 		case status.Done == number:

@@ -27,12 +27,12 @@ const (
 // The form says how skeleton and body make the message.
 const (
 	// formPrefix is the skeleton and then the body.
-	formPrefix = iota
+	formPrefix = 0
 	// formHollow has every section in the skeleton, with the contents of the data sections cut out.
-	formHollow
+	formHollow = 1
 	// formOpaque is the body alone, which is not valid AMQP 1.0.
-	formOpaque
-	formMask = 0x03
+	formOpaque = 2
+	formMask   = 0x03
 	// formSameFrame marks a message that came in one frame with the message before it.
 	formSameFrame = 0x80
 )
@@ -68,7 +68,8 @@ func (p *Parts) Split(message []byte, origin *Origin) {
 	p.Bare = len(origin.FilterValue) == 0 && (o.bodyStart == 0 || !ok)
 	switch {
 	case !ok:
-		p.Head, p.Body = append(head, form|formOpaque), message
+		head = append(head, form|formOpaque)
+		p.Head, p.Body = head, message
 	case o.encoded:
 		p.Head, p.Body = append(append(head, form), message[:o.bodyStart]...), message[o.bodyStart:]
 	case o.dataSections == 1 && !o.hasFooter:
@@ -105,11 +106,12 @@ func hollow(head, message []byte, o outline) (_, body []byte) {
 	for len(message) > 0 {
 		section, described := cutDescriptor(message)
 		v, rest := cutValue(described)
-		if section != sectionData {
+		switch {
+		case section != sectionData:
 			v.data = nil
-		} else if o.dataSections == 1 {
+		case o.dataSections == 1:
 			body = v.data
-		} else {
+		default:
 			body = append(body, v.data...)
 		}
 		head = append(head, message[:len(message)-len(rest)-len(v.data)]...)

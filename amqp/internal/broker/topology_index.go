@@ -41,12 +41,6 @@ func (x *nameIndex[Item]) remove(item Item) {
 	x.lockedTree().Delete(item)
 }
 
-func (x *nameIndex[Item]) len() int {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return x.lockedTree().Len()
-}
-
 // snapshot takes constant time, since the tree is copied only as it changes.
 func (x *nameIndex[Item]) snapshot() Snapshot[Item] {
 	x.mu.Lock()

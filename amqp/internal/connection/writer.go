@@ -231,7 +231,8 @@ func (w *writer) serveRound() {
 	borrowed := len(out.bytes) < modestWriteBytes && w.borrow()
 	if borrowed {
 		small := out.bytes
-		out.bytes = append(w.borrowed[:0], small...)
+		out.bytes = w.borrowed[:0]
+		out.bytes = append(out.bytes, small...)
 		w.limit = memory.WriteBufferBytes
 		w.keep(small)
 	}

@@ -26,8 +26,8 @@ func startWithOrders(t *testing.T) (fixture, *client.Channel) {
 	return f, channel
 }
 
-func minute(n time.Duration) string {
-	return epoch.Add(n * time.Minute).Local().Format("2006-01-02T15:04")
+func minute(n int) string {
+	return epoch.Add(time.Duration(n) * time.Minute).Local().Format("2006-01-02T15:04")
 }
 
 func (b *tab) search(want string, pairs ...string) {

@@ -95,7 +95,7 @@ func (k *chunker) add(m *stream.Message) bool {
 	size := len(prefix) + len(m.Body)
 	at := len(k.bytes) + streamwire.SizeBytes
 	if !plain || at+size > k.quickEnd || k.messages >= k.maxMessages || m.Offset != k.offset+int64(k.messages) || m.Large() ||
-		m.Time() != k.arrived { //nolint:staticcheck // Equal costs more, and addAny has the last word
+		m.Time() != k.arrived { // Equal costs more, and addAny has the last word
 		return k.addAny(m)
 	}
 	k.messages++

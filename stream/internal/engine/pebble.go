@@ -162,7 +162,7 @@ func withoutStacks(arguments []any) []any {
 
 // withoutStack wraps an error of Pebble's, which would print a stack trace when logged.
 func withoutStack(err error) error {
-	if _, verbose := err.(fmt.Formatter); verbose { //nolint:errorlint // only the outermost error is asked to format itself
+	if _, verbose := err.(fmt.Formatter); verbose { // only the outermost error is asked to format itself
 		return fmt.Errorf("%w", err)
 	}
 	return err

@@ -9,7 +9,7 @@ import (
 	"github.com/runnel/runnel/stream/internal/format"
 )
 
-// ErrStop, from a visitor, ends a scan early without failing it.
+// ErrStop is what a visitor returns to end a scan early without failing it.
 var ErrStop = errors.New("stop scanning")
 
 // Iterator moves over a range of keys as they were when it was made. Pass its

@@ -73,11 +73,12 @@ func (j *Journal) read(from segment, slots []slot, entries []*raftpb.Entry) erro
 	name, start := segmentName(from.number), slots[0].address
 	raw := make([]byte, slots[len(slots)-1].end()-start)
 	file, err := j.options.FS.Open(j.path(name))
-	if errors.Is(err, fs.ErrNotExist) && j.wasCut(from) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && j.wasCut(from):
 		return ErrGone
-	} else if errors.Is(err, fs.ErrNotExist) {
+	case errors.Is(err, fs.ErrNotExist):
 		return damaged("has lost %s", name)
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	_, err = file.ReadAt(raw, start-from.address)

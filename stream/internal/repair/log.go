@@ -242,7 +242,7 @@ func (l *logChecker) addLost(first, end int64) {
 	if last := len(lost) - 1; last >= 0 && lost[last].End == first {
 		lost[last].End = max(first, end)
 	} else if first < end {
-		l.found.Lost = append(lost, format.Range{First: first, End: end})
+		l.found.Lost = append(l.found.Lost, format.Range{First: first, End: end})
 	}
 }
 

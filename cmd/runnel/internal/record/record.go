@@ -131,7 +131,8 @@ func wholeNumber(value any) *int64 {
 
 func (r *record) decode(line []byte) (Message, error) {
 	// Files that are joined keep a byte-order mark where each began.
-	if line = bytes.TrimLeft(line, "\uFEFF \t"); bytes.HasPrefix(line, []byte("[")) {
+	line = bytes.TrimLeft(line, "\uFEFF \t")
+	if bytes.HasPrefix(line, []byte("[")) {
 		return Message{}, errors.New("it is a JSON array: give one message on each line, as jq -c '.[]' does")
 	}
 	if err := unmarshal(line, r); err != nil {
@@ -157,7 +158,8 @@ func (r *record) decode(line []byte) (Message, error) {
 		return Message{}, errors.New(`"headers" must be an object`)
 	}
 	m.Headers = published(table)
-	if m.Body, err = r.body(); err == nil && int64(len(m.Body)) < r.PayloadBytes {
+	m.Body, err = r.body()
+	if err == nil && int64(len(m.Body)) < r.PayloadBytes {
 		err = fmt.Errorf(`the payload is cut short: it has %d bytes, and "payload_bytes" is %d`, len(m.Body), r.PayloadBytes)
 	}
 	return m, err

@@ -122,7 +122,8 @@ func setField(table amqp091.Table, name string, value any) (err error) {
 	if len(name) > maxShortBytes {
 		return fmt.Errorf("%.32q…: a name can have %d bytes at most", name, maxShortBytes)
 	}
-	if table[name], err = valueFromJSON(value); err != nil {
+	table[name], err = valueFromJSON(value)
+	if err != nil {
 		return fmt.Errorf("%q: %w", name, err)
 	}
 	return nil
@@ -222,7 +223,8 @@ func (t shortText) plain() bool {
 
 func (t *shortText) UnmarshalJSON(text []byte) error {
 	if text[0] == '"' {
-		if *t = shortText(text[1 : len(text)-1]); t.plain() {
+		*t = shortText(text[1 : len(text)-1])
+		if t.plain() {
 			return nil
 		}
 	}
