@@ -25,6 +25,9 @@ func (l *Log) scheduleExpiry(v *view) {
 	e := &l.store.expiries
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.timeline == nil { // a scrub can come before the first pass of tidying
+		e.timeline = l.store.clock.Timeline()
+	}
 	at := e.timeline.Time(v.front.Oldest) + v.policy.MaxAge.Microseconds()
 	if l.expiryPlace == 0 {
 		heap.Push(&e.heap, expiry{at: at, log: l})

@@ -121,3 +121,17 @@ func TestTotalsAreTheSumOfTheirLogs(t *testing.T) {
 		}
 	})
 }
+
+// A scrub that is due at the start reaches the logs before tidying has read the clock.
+func TestAnExpiryIsScheduledBeforeTheFirstTidying(t *testing.T) {
+	f := newFixture(t, Options{})
+	log := f.agedLogs(1)[0]
+	f.settle()
+	f.expiries.mu.Lock()
+	f.expiries.timeline = nil
+	f.expiries.mu.Unlock()
+	log.scheduleExpiry(new(log.view()))
+	f.advance(2 * time.Minute)
+	f.settle()
+	equal(t, "tails", f.countKeys(format.KindTail.All()), 0)
+}
