@@ -61,3 +61,36 @@ func TestAStalledMemberNeverSendsWhatWasTakenBack(t *testing.T) {
 		}
 	})
 }
+
+func TestANewTimeoutHoldsForWhatWasTakenBefore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		t.Cleanup(f.stop)
+		f.declare(nil)
+		f.send(nil, "a")
+		f.send(nil, "b")
+		aborted := make(chan error, 2)
+		options := broker.ConsumerOptions{
+			Queue: "s", Prefetch: 1, Window: new(broker.Window), Wake: func() {}, Abort: func(err error) { aborted <- err },
+		}
+		getter, _, err := f.session.Get(options)
+		amqptest.Check(t, err)
+		consumer, err := f.session.Consume(&options)
+		amqptest.Check(t, err)
+		for _, each := range []broker.Consumer{getter, consumer} {
+			holder := &member{Consumer: each}
+			holder.woken.Store(true)
+			next(t, holder)
+			holder.Cancel()
+		}
+
+		policy, err := broker.NewPolicy(broker.PolicyDefinition{Name: "p", Pattern: "^s$", Definition: wire.Table{"consumer-timeout": int64(1000)}})
+		amqptest.Check(t, err)
+		_, err = f.session.VHost().PutPolicy(policy)
+		amqptest.Check(t, err)
+		time.Sleep(2 * time.Second)
+		if len(aborted) != 2 {
+			t.Errorf("%d of the 2 holders lost their channels", len(aborted))
+		}
+	})
+}

@@ -304,10 +304,11 @@ func (m *member) Cancel() {
 	}
 	m.recall()
 	m.sending, m.outbox = nil, nil
-	if m.holdings.count > 0 && d.queue.IsStream() {
+	if m.holdings.count > 0 {
 		if d.leaving == nil {
 			d.leaving = map[*member]struct{}{}
 		}
 		d.leaving[m] = struct{}{}
+		m.watchTimeout() // a policy may have come since a basic.get took its message
 	}
 }

@@ -87,7 +87,7 @@ func (d *dispatcher) counts() (members int, held int64) {
 	return len(d.members), d.held
 }
 
-// holders returns the members of a group, with those that are cancelled and still hold messages.
+// holders returns the members, with those that are cancelled and still hold messages.
 func (d *dispatcher) holders() []*member {
 	return slices.AppendSeq(slices.Clone(d.members), maps.Keys(d.leaving))
 }

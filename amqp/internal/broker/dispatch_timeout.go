@@ -52,7 +52,7 @@ func (m *member) unwatchTimeout() {
 func (d *dispatcher) rewatchTimeouts() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, m := range d.members {
+	for _, m := range d.holders() {
 		m.unwatchTimeout()
 		m.watchTimeout()
 	}
