@@ -147,6 +147,7 @@ func (c *copier) take(m *message) {
 	}
 	if c.next < 0 {
 		c.progress.Start = m.offset
+		c.warnOfOmission(0, m.offset)
 	}
 	c.skipTo(m.offset)
 	c.next++
@@ -231,15 +232,30 @@ func (c *copier) checkGap() error {
 		return nil
 	}
 	first := c.gap.before.next
-	if hole, err := c.source.holdsBefore(first); hole || err != nil {
+	hole, err := c.source.holdsBefore(first)
+	if err != nil {
 		return err
 	}
-	err := fmt.Errorf("%w: it no longer has offsets %d to %d of %q", ErrTrimmed, first, c.gap.end-1, c.Stream)
+	if hole {
+		c.warnOfOmission(first, c.gap.end)
+		return nil
+	}
+	err = fmt.Errorf("%w: it no longer has offsets %d to %d of %q", ErrTrimmed, first, c.gap.end-1, c.Stream)
 	if !c.AcceptGaps {
 		return err
 	}
 	c.note(err.Error())
 	return nil
+}
+
+// warnOfOmission names the first offsets that were passed over by a source that may have messages there.
+func (c *copier) warnOfOmission(first, end int64) {
+	if first == end || c.warnedOfOmission || !c.source.mayOmitMessages() {
+		return
+	}
+	c.warnedOfOmission = true
+	c.note(fmt.Sprintf("warning: the source delivered nothing for offsets %d to %d of %q. If a publisher compresses its messages, "+
+		"this copy lacks them, there or in later holes: delete it, and mirror from rabbitmq-stream://", first, end-1, c.Stream))
 }
 
 func (c *copier) finish() error {
@@ -248,7 +264,12 @@ func (c *copier) finish() error {
 	if err := c.send(0); err != nil {
 		return err
 	}
-	return c.copyOffsets()
+	if err := c.copyOffsets(); err != nil {
+		return err
+	}
+	// A hole at the source's end is not copied, so the target's next publish takes its first offset.
+	c.progress.Next = c.target.last + 1
+	return nil
 }
 
 // copyOffsets copies the stored offsets that have changed, once the messages before them are confirmed.

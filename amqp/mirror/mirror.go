@@ -66,8 +66,9 @@ var (
 	ErrOtherMessages = errors.New("the target holds other messages")
 )
 
-// Run copies a stream, and returns how far it came. A server that cannot be reached at
-// the start is an error at once. Later, it tries for a minute to connect again.
+// Run copies a stream, and returns how far it came. If it has copied everything, Next is the
+// offset that the target gives next. A server that cannot be reached at the start is an error
+// at once. Later, it tries for a minute to connect again.
 func Run(ctx context.Context, options Options) (Progress, error) {
 	switch {
 	case len(options.Source) == 0 || len(options.Target) == 0:
@@ -108,6 +109,8 @@ type mirror struct {
 	goal    extent
 	// advanced is set once the present attempt has had a confirm, or has found that nothing is left to copy.
 	advanced bool
+	// warnedOfOmission is set once the user has been told that a hole may hide messages.
+	warnedOfOmission bool
 	// cursors are the stored offsets as they were last copied.
 	cursors map[string]int64
 }

@@ -1,10 +1,12 @@
 package mirror_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"reflect"
 	"strings"
@@ -194,10 +196,43 @@ func TestStreamsThatRetentionHasEmptied(t *testing.T) {
 	f.copies("source", 0)
 	f.from.Send("", "source", expired(1), expired(2))
 	f.fails("source", "offsets 1 to 2")
+
+	// The way back exports from the offset that the last copy gave.
+	f.options.AcceptGaps = true
+	if progress, err := f.run("source"); err != nil || progress.Next != 1 {
+		f.Errorf("the next offset is given as %d, and a publish would get 1: %v", progress.Next, err)
+	}
 }
 
-// cuttingProxy passes on connections, and breaks each once it has carried some bytes to the server.
-func cuttingProxy(t testing.TB, address string, bytes int64) string {
+func TestAHoleThatMayHideCompressedMessagesIsReported(t *testing.T) {
+	f := newFixture(t, false)
+	var notes []string
+	f.options.Note = func(text string) { notes = append(notes, text) }
+	for _, name := range []string{"runnel", "inner", "leading"} {
+		f.from.DeclareStream(name, nil)
+	}
+	f.from.Send("", "runnel", placed(1, "a"), placed(4, "b"))
+	f.copies("runnel", 2)
+
+	f.options.Source = asGuest(proxy(f, f.source.Address(), math.MaxInt64, func(client io.Writer, server io.Reader) {
+		greeting := make([]byte, 4096)
+		count, _ := server.Read(greeting)
+		_, _ = client.Write(bytes.ReplaceAll(greeting[:count], []byte("Runnel"), []byte("Rabbit")))
+		passOn(client, server)
+	}))
+	f.from.Send("", "inner", placed(0, "a"), placed(4, "b"), placed(9, "c"))
+	f.copies("inner", 3)
+	f.from.Send("", "leading", placed(7, "a"))
+	f.copies("leading", 1)
+	if len(notes) != 2 || !strings.Contains(notes[0], `1 to 3 of "inner"`) || !strings.Contains(notes[1], `0 to 6 of "leading"`) {
+		t.Errorf("got the notes %q", notes)
+	}
+}
+
+func passOn(client io.Writer, server io.Reader) { _, _ = io.Copy(client, server) }
+
+// proxy passes on connections, and breaks each once it has carried some bytes to the server. Answers go through answer.
+func proxy(t testing.TB, address string, maxBytes int64, answer func(client io.Writer, server io.Reader)) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	amqptest.Check(t, err)
 	var running sync.WaitGroup
@@ -217,11 +252,11 @@ func cuttingProxy(t testing.TB, address string, bytes int64) string {
 				return
 			}
 			running.Go(func() {
-				_, _ = io.Copy(client, server)
+				answer(client, server)
 				_, _ = client.Close(), server.Close()
 			})
 			running.Go(func() {
-				_, _ = io.CopyN(server, client, bytes)
+				_, _ = io.CopyN(server, client, maxBytes)
 				_ = server.(*net.TCPConn).CloseWrite()
 			})
 		}
@@ -234,7 +269,7 @@ func TestFollowingSurvivesLostConnections(t *testing.T) {
 		const count = 300
 		f.from.DeclareStream("s", nil)
 		f.options.Follow, f.options.Stream = true, "s"
-		f.options.Target = asGuest(cuttingProxy(f, f.target.Address(), 150<<10))
+		f.options.Target = asGuest(proxy(f, f.target.Address(), 150<<10, passOn))
 		ctx, stop := context.WithCancel(f.Context())
 		defer stop()
 		losses, published := 0, false

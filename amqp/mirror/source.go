@@ -16,6 +16,8 @@ type source interface {
 	holdsBefore(offset int64) (bool, error)
 	storedOffset(name string) (int64, error)
 	givesArrivalTimes() bool
+	// mayOmitMessages is set if what looks like a hole may be messages that it cannot deliver.
+	mayOmitMessages() bool
 
 	// start begins the deliveries, at the offset or somewhat before it.
 	start(offset int64) error

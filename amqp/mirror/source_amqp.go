@@ -43,6 +43,9 @@ func (s *amqpSource) close() {
 
 func (s *amqpSource) givesArrivalTimes() bool { return s.asker.isRunnel() }
 
+// RabbitMQ passes over compressed sub-entries, and nothing tells their offsets from those of its own bookkeeping.
+func (s *amqpSource) mayOmitMessages() bool { return !s.asker.isRunnel() }
+
 func (s *amqpSource) storedOffset(string) (int64, error) { return 0, errors.ErrUnsupported }
 
 func (s *amqpSource) extent() (extent, error) {

@@ -97,6 +97,8 @@ func (s *streamSource) close() {
 
 func (s *streamSource) givesArrivalTimes() bool { return true }
 
+func (s *streamSource) mayOmitMessages() bool { return false }
+
 // chunkOffsets returns the first offsets of the oldest and the newest chunk, or -1 for both.
 func (s *streamSource) chunkOffsets() (oldest, newest int64, err error) {
 	var stats streamwire.Stats
