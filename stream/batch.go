@@ -70,7 +70,7 @@ type specialRecord struct {
 	withPrevious bool
 	id           pendingID
 	largeBody    []byte
-	placement    *placement
+	placement    placement
 }
 
 type settlement struct {

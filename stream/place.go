@@ -16,6 +16,8 @@ var ErrBadOffset = errors.New("no message can be stored at that offset")
 
 // placement is where and when a copied message belongs.
 type placement struct {
+	// given is false for a message that takes the next offset.
+	given  bool
 	offset int64
 	// at is the zero time for a message that arrives now.
 	at time.Time
@@ -38,7 +40,7 @@ func (b *Batch) AppendAt(log *Log, entry *Entry, offset int64, at time.Time) err
 	p := b.pendingFor(log)
 	p.hasPlacements = true
 	start := b.addRecord(p, entry)
-	b.addSpecial(p, entry, specialRecord{start: start, placement: &placement{offset, at}})
+	b.addSpecial(p, entry, specialRecord{start: start, placement: placement{given: true, offset: offset, at: at}})
 	return nil
 }
 
@@ -69,15 +71,15 @@ func (w *write) appendPlaced(p *pendingAppend, now int64) error {
 	pl := &placer{write: w, change: p.log.latest(), now: now}
 	pl.sequences = sequenceUpdate{write: w, log: p.log, head: &pl.change.head}
 	pl.change.keys = p.keys()
-	specials := p.special
+	specials, ordinary := p.special, new(specialRecord)
 	for rest := p.records; len(rest) > 0; {
-		var special specialRecord
+		special := ordinary
 		if len(specials) > 0 && specials[0].start == len(p.records)-len(rest) {
-			special, specials = specials[0], specials[1:]
+			special, specials = &specials[0], specials[1:]
 		}
 		var record []byte
 		record, rest, _ = format.CutRecords(rest, 0)
-		if err := pl.add(record, &special); err != nil {
+		if err := pl.add(record, special); err != nil {
 			return err
 		}
 	}
@@ -89,7 +91,9 @@ func (pl *placer) add(record []byte, special *specialRecord) error {
 	h := &pl.change.head
 	offset, arrival := h.Next, pl.now
 	fresh, err := pl.sequences.advance(special.producer, special.sequence)
-	if place := special.placement; place != nil {
+	place := &special.placement
+	if place.given {
+		special.id.keepDuplicate = true
 		fresh, err = admitOffset(h, place.offset)
 		offset = place.offset
 		if !place.at.IsZero() {
@@ -97,13 +101,12 @@ func (pl *placer) add(record []byte, special *specialRecord) error {
 		}
 	}
 	if fresh {
-		special.id.keepDuplicate = special.id.keepDuplicate || special.placement != nil
 		fresh, err = pl.write.admitID(pl.change.log, &special.id, pl.now)
 	}
 	if !fresh {
 		return err
 	}
-	if special.placement != nil {
+	if place.given {
 		h.Placed = offset + 1
 	}
 	if special.largeBody != nil {
