@@ -66,7 +66,7 @@ type dispatcher struct {
 	chained bool
 	// keys is nil unless that is so and there are two lanes.
 	keys *heldKeys
-	// leaving are the cancelled members of a group that still hold messages.
+	// leaving are the cancelled members that still hold messages. Each basic.get is one.
 	leaving map[*member]struct{}
 	// held counts the messages that are with members, present or cancelled.
 	held int64
