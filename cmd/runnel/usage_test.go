@@ -46,7 +46,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
 	s.refuses(`unknown command "strem"`, "strem", "list", "--json")
-	s.refuses("create, list, show, delete", "stream", "remove", "room")
+	s.refuses("create, list, show, update, delete", "stream", "remove", "room")
 	s.refuses("unknown flag --form (see runnel tail --help)", "tail", "room", "--form", "first")
 	s.refuses("unknown flag --form", "tail", "room", "--form", "first", "--help") // which the manual's test relies on
 	s.refuses("a value must follow --last", "tail", "room", "--last")
@@ -91,7 +91,7 @@ func TestBashCompletion(t *testing.T) {
 	script, program := s.run("completion", "bash"), s.binary
 	s.binary = bash
 	for typed, want := range map[string]string{
-		"st": "stream", "group d": "delete", "stream ''": "create list show delete", "tail room --l": "--last --limit",
+		"st": "stream", "group d": "delete", "stream ''": "create list show update delete", "tail room --l": "--last --limit",
 		"restore ''": "", "restore backup.tar --": "--help --data-dir",
 	} {
 		equal(t, s.run("-c", script+`COMP_WORDS=("$0" `+typed+`); COMP_CWORD=$((${#COMP_WORDS[@]}-1)); _runnel; echo "${COMPREPLY[*]}"`, program), want+"\n")
