@@ -18,6 +18,7 @@ function line(message) {
   const item = document.createElement('li');
   // The server has checked userId against the token. As textContent, a message cannot become markup.
   item.textContent = `${message.properties.userId}: ${message.bodyToString()}`;
+  item.hidden = !message.properties.userId; // Nobody answers for it.
   return item;
 }
 
