@@ -143,6 +143,16 @@ func testRefresh(t *testing.T, browser context.Context) {
 	publish(t, channel, "busy", filler(100, 1)...)
 	b.until(`/Published [1-9]/.test(shown())`)
 
+	// A refresh between the press and the release leaves the click whole.
+	b.visit("#/streams")
+	b.sees("busy / for ever 200")
+	corner := decode[struct{ X, Y float64 }](t, b.evaluate(`JSON.stringify(control('busy').getBoundingClientRect())`))
+	b.do(chromedp.MouseEvent("mousePressed", corner.X+4, corner.Y+4, chromedp.ButtonLeft, chromedp.ClickCount(1)))
+	publish(t, channel, "busy", filler(100, 1)...)
+	b.sees("busy / for ever 300")
+	b.do(chromedp.MouseEvent("mouseReleased", corner.X+4, corner.Y+4, chromedp.ButtonLeft, chromedp.ClickCount(1)))
+	b.sees("busy stream in /", "Messages 300")
+
 	f.want(204, "DELETE /api/queues/%2F/busy")
 	b.sees("This stream does not exist.")
 	equal(t, b.evaluate(`all('.tile, svg, main button').length`), "0")
