@@ -124,12 +124,12 @@ func (p *Publisher) checkUserID(claimed []byte) error {
 
 func (p *Publisher) writableExchange(name []byte) (*Exchange, error) {
 	v, user := p.vhost, p.session.User()
+	if e := p.allowed; e != nil && user == p.allowedUser && e.Name == string(name) && !e.removed.Load() {
+		return e, nil
+	}
 	v.mu.RLock()
 	e := v.exchanges[string(name)]
 	v.mu.RUnlock()
-	if e != nil && e == p.allowed && user == p.allowedUser {
-		return e, nil
-	}
 	switch err := p.session.require(auth.Write, exchangeKind, string(name)); {
 	case err != nil:
 		return nil, err

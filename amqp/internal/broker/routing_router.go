@@ -34,6 +34,9 @@ func (r *router) routed() bool { return len(r.queues)+len(r.repliers)+len(r.dela
 // route follows the bindings from an exchange, which may be nil. Each queue is found once.
 func (r *router) route(v *VHost, start *Exchange, m *Message) {
 	r.queues, r.repliers, r.delays, r.exchanges = r.queues[:0], r.repliers[:0], r.delays[:0], r.exchanges[:0]
+	if start != nil && start.Name == "" && !m.directions.Copied && r.routeToQueue(v, m.Envelope.RoutingKey()) {
+		return
+	}
 	if len(r.seen) > 0 {
 		clear(r.seen)
 	}
@@ -62,6 +65,17 @@ func (r *router) route(v *VHost, start *Exchange, m *Message) {
 			r.reach(destination{exchange: v.exchanges[*alternate]})
 		}
 	}
+}
+
+// routeToQueue is the commonest route by far: one key, which names a queue. It reports whether there is one.
+func (r *router) routeToQueue(v *VHost, name []byte) bool {
+	v.mu.RLock()
+	q := v.queues[string(name)]
+	v.mu.RUnlock()
+	if q != nil {
+		r.queues = append(r.queues, q)
+	}
+	return q != nil
 }
 
 // routeByBindings takes a key at a time, as each of thousands may match every binding.

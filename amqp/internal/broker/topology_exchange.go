@@ -38,6 +38,8 @@ type Exchange struct {
 	ExchangeDefinition
 	settings argument.Exchange
 	policy   atomic.Pointer[Policy]
+	// removed lets a publisher that remembers the exchange do without the vhost's lock.
+	removed atomic.Bool
 
 	// These are guarded by VHost.mu.
 	table             route.Table[destination]
@@ -232,6 +234,7 @@ func (v *VHost) removeExchange(c *change, e *Exchange) {
 	if v.exchanges[e.Name] != e {
 		return // a ring of auto-delete exchanges has come round
 	}
+	e.removed.Store(true)
 	delete(v.exchanges, e.Name)
 	v.exchangeOrder.remove(e)
 	v.memory.Add(-memory.ExchangeCost(e.Arguments))
