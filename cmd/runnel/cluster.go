@@ -51,7 +51,7 @@ func showCluster(c *cli.Context, a *api) error {
 		rows = append(rows, []string{node.Name, node.Role, byteSize(node.LagBytes).String(), cmp.Or(node.Address, "-"), cmp.Or(node.Version, "-")})
 	}
 	if status.fields.Leader == "" {
-		note(c, "%s knows of no leader: %s", a.base, cmp.Or(status.fields.Waiting, "an election is under way"))
+		note(c, "%s knows of no leader: %s", a.base, status.fields.Waiting)
 	}
 	return printTable(c.App.Writer, rows)
 }

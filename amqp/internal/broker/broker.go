@@ -3,8 +3,8 @@
 // checks permissions, so AMQP and HTTP enforce the same ones.
 //
 // Locks nest in this order: a dispatcher's deadLettering, Broker.settling, Broker.bulk, Broker.importing,
-// Broker.mu, VHost.mu, Queue.mu, a dispatcher's mu, and then the store's. None is held while waiting
-// for an fsync.
+// Broker.mu, VHost.mu, Queue.mu, a dispatcher's mu, and then the store's. From Broker.mu on, none
+// is held while waiting for an fsync. A large transaction keeps the earlier ones until it has its turn.
 package broker
 
 import (

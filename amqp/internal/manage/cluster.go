@@ -68,6 +68,8 @@ func (r *request) getCluster() error {
 	view := clusterView{Waiting: status.Waiting, Nodes: []clusterMemberView{}}
 	if status.Leader != "" {
 		view.Leader = &status.Leader
+	} else if view.Waiting == "" {
+		view.Waiting = "an election is under way, or no majority can be reached"
 	}
 	for _, m := range status.Members {
 		view.Nodes = append(view.Nodes, clusterMemberView{Name: m.Name, Role: m.Role, LagBytes: m.LagBytes, Version: m.Version, Address: m.Address})

@@ -151,6 +151,7 @@ type heapWatcher struct {
 func liveHeap() uint64 {
 	var memory runtime.MemStats
 	runtime.GC()
+	runtime.GC() // The first only moves what pools hold aside.
 	runtime.ReadMemStats(&memory)
 	return memory.HeapAlloc
 }
