@@ -24,6 +24,7 @@ import (
 	"maps"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -80,10 +81,12 @@ type Node struct {
 	// hasData is set if the directory was a single server's when it was opened.
 	hasData bool
 
-	ctx       context.Context
-	stop      context.CancelFunc
-	running   sync.WaitGroup
-	closeOnce sync.Once
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	closing atomic.Bool
+	// closed is what a second Close waits for. A sync.Once would stop a simulated clock meanwhile.
+	closed chan struct{}
 	// stopErr is what stopping the last core gave. It is read once running is done.
 	stopErr error
 
@@ -148,6 +151,7 @@ func newNode(options Options) (*Node, error) {
 		network:       network,
 		forwarded:     make(chan net.Conn),
 		leaderChanged: make(chan struct{}),
+		closed:        make(chan struct{}),
 		complained:    map[string]time.Time{},
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
@@ -156,17 +160,19 @@ func newNode(options Options) (*Node, error) {
 
 // Close hands the lead over if this node has it, and stops the node.
 func (n *Node) Close() error {
-	err := net.ErrClosed
-	n.closeOnce.Do(func() {
-		if c := n.currentCore(); c != nil {
-			c.resign()
-		}
-		n.stop()
-		_ = n.options.Listener.Close() // its owner may have done so, to stand for a crash
-		n.running.Wait()
-		err = errors.Join(n.stopErr, n.directory.close())
-	})
-	return err
+	again := n.closing.Swap(true)
+	if again {
+		<-n.closed
+		return net.ErrClosed
+	}
+	defer close(n.closed)
+	if c := n.currentCore(); c != nil {
+		c.resign()
+	}
+	n.stop()
+	_ = n.options.Listener.Close() // its owner may have done so, to stand for a crash
+	n.running.Wait()
+	return errors.Join(n.stopErr, n.directory.close())
 }
 
 func (n *Node) currentCore() *core {
