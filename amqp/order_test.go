@@ -63,7 +63,8 @@ func TestAnAnswerComesBeforeTheDeliveriesThatItCauses(t *testing.T) {
 	}
 }
 
-// commitTrap is a clock that stops the first commit that a connection makes once it is armed.
+// commitTrap is a clock that stops the first commit once it is armed. That is a
+// connection's own, or one that it waits for: a dispatcher may take a dead letter first.
 type commitTrap struct {
 	armed            atomic.Bool
 	caught, released chan struct{}
@@ -74,7 +75,7 @@ func (c *commitTrap) now() time.Time {
 		return time.Now()
 	}
 	stack := debug.Stack()
-	if bytes.Contains(stack, []byte("stream.(*Store).Commit")) && bytes.Contains(stack, []byte("internal/connection.")) {
+	if bytes.Contains(stack, []byte("stream.(*Store).Commit")) {
 		c.armed.Store(false)
 		c.caught <- struct{}{}
 		<-c.released
