@@ -36,6 +36,7 @@ test:
 
 test-full:
 	go test -vet=off -timeout 30m $(RACE) ./...
+	CGO_ENABLED=0 go test -trimpath -vet=off -run 'NoVolume|EndTheAlarm' ./stream -volume-mib 256
 
 lint: $(LINT)
 	$(LINT) run ./...

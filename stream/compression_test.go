@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"testing"
 
@@ -82,7 +83,7 @@ func (f *fixture) tablesHold(text string) (found bool) {
 	tables, err := f.engine.Tables()
 	check(f.t, err)
 	for _, table := range tables {
-		check(f.t, f.engine.ReadTable(table, func(reader *sstable.Reader) error {
+		err := f.engine.ReadTable(table, func(reader *sstable.Reader) error {
 			iterator, err := reader.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles)
 			if err != nil {
 				return err
@@ -91,7 +92,11 @@ func (f *fixture) tablesHold(text string) (found bool) {
 				found = found || bytes.Contains(entry.InPlaceValue(), []byte(text))
 			}
 			return errors.Join(iterator.Error(), iterator.Close())
-		}))
+		})
+		if errors.Is(err, fs.ErrNotExist) {
+			return f.tablesHold(text) // A compaction has moved its values to a table that is not on this list.
+		}
+		check(f.t, err)
 	}
 	return found
 }

@@ -3,6 +3,7 @@ package stream
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"io"
 	"log/slog"
 	"strings"
@@ -26,13 +27,12 @@ type volume struct {
 	sizes map[string]*int64
 }
 
-// newVolume returns the smallest volume that is guarded, or without -short, the smallest that is promised.
+// The default is the smallest volume that is guarded. Under the race detector a larger one takes
+// minutes and gigabytes, so make test-full fills the smallest that is promised in a run without it.
+var volumeMiB = flag.Int64("volume-mib", 64, "the size of the volume that tests fill")
+
 func newVolume() *volume {
-	v := &volume{FS: vfs.NewMem(), total: 256 << 20, sizes: map[string]*int64{}}
-	if testing.Short() {
-		v.total = 64 << 20
-	}
-	return v
+	return &volume{FS: vfs.NewMem(), total: *volumeMiB << 20, sizes: map[string]*int64{}}
 }
 
 func (v *volume) free() int64 {
@@ -151,7 +151,7 @@ func (f *fixture) appendToEach(logs ...*Log) func(*Batch) {
 // tidyUntilFree waits for that much of the volume to be free. Pebble deletes files in the background.
 func (f *fixture) tidyUntilFree(v *volume, wanted int64) {
 	f.t.Helper()
-	for deadline := time.Now().Add(time.Minute); v.free() < wanted; {
+	for deadline := time.Now().Add(5 * time.Minute); v.free() < wanted; {
 		check(f.t, errors.Join(f.watchDisk(f.t.Context()), f.Tidy()))
 		if time.Now().After(deadline) {
 			f.t.Fatalf("%d bytes are free, want %d", v.free(), wanted)
@@ -220,7 +220,7 @@ func TestScheduleFillsNoVolumeAndIsReleasedFromAFullOne(t *testing.T) {
 	})
 	f.advance(time.Hour)
 	log := f.createLog(LogOptions{})
-	for deadline := time.Now().Add(time.Minute); f.Metrics().Scheduled > 0; {
+	for deadline := time.Now().Add(5 * time.Minute); f.Metrics().Scheduled > 0; {
 		equal(t, "there is time left", time.Now().Before(deadline), true)
 		due, _, err := f.Due(1 << 20)
 		check(t, err)
