@@ -268,13 +268,15 @@ func (s *simulation) remove() {
 	if !s.mayLoseData(m) {
 		return
 	}
+	// A node that is empty or healing joins again by itself, and is then a member once more.
+	staysOut := !m.emptied.Load() && !m.damaged.Load()
 	status := s.operate(http.MethodDelete, "/api/cluster/nodes/"+m.name, "")()
 	if status == 0 || status == http.StatusConflict {
 		return
 	}
 	s.wait(0, time.Second)
 	m.wipe()
-	if status == http.StatusNoContent && len(s.members()) > 3 {
+	if status == http.StatusNoContent && staysOut && len(s.members()) > 3 {
 		s.setMembers(without(s.members(), m))
 		return
 	}

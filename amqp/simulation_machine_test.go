@@ -131,6 +131,8 @@ func (p *process) Write(line []byte) (int, error) {
 		if !m.damaged.Load() && !m.emptied.Load() {
 			m.sim.fail("node %s, whose disk is sound, says: %s", m.name, text)
 		}
+	case strings.Contains(text, "damaged data") && m.damaged.Load():
+		m.sim.disturb() // A reader that meets damage loses its connection just before the node gives up the lead.
 	case strings.Contains(text, "joining the cluster as a learner"):
 		m.emptied.Store(true)
 	case strings.Contains(text, "installing a snapshot") && m.emptied.Load():
