@@ -168,10 +168,15 @@ func (a *workActor) check(l *life) {
 		latest[id%priorities] = id
 	}
 	// A connection that breaks, as one to a follower can, counts a failure, and a last try after that goes to a member alone.
+	// The messages behind it wait for that, and then go to any member.
+	members := []<-chan amqp091.Delivery{deliveries}
 	for more := a.group && l.replicated; more; {
 		channel, deliveries := a.subscribe(l, 65535)
 		defer channel.Close()
-		more = len(found.add(l, waiting, collect(deliveries, time.Nanosecond))) > 0
+		members, more = append(members, deliveries), false
+		for _, each := range members {
+			more = len(found.add(l, waiting, collect(each, time.Nanosecond))) > 0 || more
+		}
 	}
 	for _, each := range a.journeys {
 		if a.group && l.replicated && slices.Contains(each.states[each.promised:], waiting) {
