@@ -29,6 +29,9 @@ var (
 // recoveryTime is the simulated time in which a cluster must serve again, once its faults have ended.
 const recoveryTime = time.Minute
 
+// seedsThatFoundFaults are run every time. In 1158 a node finds damage while it starts, and must not go on to lead.
+var seedsThatFoundFaults = []int{1158}
+
 // TestClusterSimulation runs the actors of TestPowerLoss against clusters of whole nodes, on
 // simulated disks, network and clock. Storms of faults alternate with calms, in which
 // the actors check. A seed fixes the faults and the clients' choices, but neither the
@@ -44,7 +47,17 @@ func TestClusterSimulation(t *testing.T) {
 	if testing.Short() {
 		seeds = max(1, seeds/3)
 	}
-	for seed := *firstSeed; seed < *firstSeed+seeds && (*keepGoing || !t.Failed()); seed++ {
+	var chosen []int
+	for index := range seeds {
+		chosen = append(chosen, *firstSeed+index)
+	}
+	if *firstSeed == 0 {
+		chosen = append(chosen, seedsThatFoundFaults...)
+	}
+	for _, seed := range chosen {
+		if t.Failed() && !*keepGoing {
+			break
+		}
 		repeat := fmt.Sprintf("go test ./amqp -run TestClusterSimulation -first-seed %d -cluster-seeds 1 -count 20", seed)
 		s := &simulation{seed: seed, random: rand.New(rand.NewPCG(uint64(seed), 1))}
 		watchdog := time.AfterFunc(*stuckAfter, func() {

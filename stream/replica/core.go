@@ -145,12 +145,14 @@ func (c *core) load() error {
 
 // run works until something stops the core, and returns what that was.
 func (c *core) run() error {
-	stopWatching := c.engine.WatchHealth(func() {
+	stopAtDamage := func() {
 		if damage := c.engine.Health().Damage; damage != nil {
 			c.stop(damage)
 		}
-	})
+	}
+	stopWatching := c.engine.WatchHealth(stopAtDamage)
 	defer stopWatching()
+	stopAtDamage() // Only the first finding is announced, and a compaction may have made it while the engine was opening.
 	c.mu.Lock()
 	c.connectRemotes()
 	c.learn(c.members)
