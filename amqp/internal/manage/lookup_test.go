@@ -174,7 +174,7 @@ func onDisk(t testing.TB) func(*site) {
 
 func TestALookupHoldsNoWholeBodyAndEndsWithItsClient(t *testing.T) {
 	const size = 16 << 20
-	f, channel := startWithStream(t, onDisk(t), func(s *site) { s.storeOptions.CacheBytes = 1 << 20 })
+	f, channel := startWithStream(t, onDisk(t), func(s *site) { s.storeOptions.CacheBytes = 1 }) // no cache, which would hold the blocks
 	publish(t, channel, "log", filler(2, size)...)
 	check(t, channel.Close())
 	f.restart()
