@@ -15,6 +15,7 @@ import (
 
 	"github.com/runnel/runnel/filter"
 	"github.com/runnel/runnel/stream/internal/engine"
+	"github.com/runnel/runnel/stream/internal/filetest"
 	"github.com/runnel/runnel/stream/internal/format"
 )
 
@@ -322,18 +323,15 @@ func drain(cursor *Cursor, limit int) (messages []received, progress Progress, e
 	return messages, progress, err
 }
 
-// snapshot returns the contents of every file under a folder, by path, but for Pebble's empty lock.
+// snapshot returns the contents of every file under a folder, which must exist.
 func snapshot(t testing.TB, files vfs.FS, folder string) map[string]string {
 	t.Helper()
-	contents := map[string]string{}
-	for _, path := range listFiles(t, files, folder) {
-		if files.PathBase(path) != "LOCK" {
-			contents[path] = string(readFile(t, files, path))
-		}
-	}
-	return contents
+	_, err := files.Stat(folder)
+	check(t, err)
+	return filetest.Contents(t, files, folder)
 }
 
+// listFiles is for a directory that is at rest.
 func listFiles(t testing.TB, files vfs.FS, folder string) (paths []string) {
 	t.Helper()
 	names, err := files.List(folder)

@@ -41,12 +41,8 @@ func holdsNoise(data []byte, name string) bool {
 // allBytes joins every file in the directory, which may be changing.
 func allBytes(t testing.TB, files vfs.FS) (joined []byte) {
 	t.Helper()
-	for _, path := range listFiles(t, files, "/data") {
-		if file, err := files.Open(path); err == nil {
-			data, _ := io.ReadAll(file)
-			joined = append(joined, data...)
-			check(t, file.Close())
-		}
+	for _, contents := range snapshot(t, files, "/data") {
+		joined = append(joined, contents...)
 	}
 	return joined
 }

@@ -20,6 +20,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/runnel/runnel/stream"
+	"github.com/runnel/runnel/stream/internal/filetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -136,24 +137,7 @@ func (d *disk) hang() (release func()) {
 // files returns the contents of every file below a folder.
 func (d *disk) files(t testing.TB, folder string) map[string]string {
 	t.Helper()
-	files := map[string]string{}
-	names, _ := d.List(folder)
-	for _, name := range names {
-		path := d.PathJoin(folder, name)
-		file, err := d.Open(path)
-		if err != nil {
-			continue // a running node has just removed it
-		}
-		if info, _ := file.Stat(); info.IsDir() {
-			maps.Copy(files, d.files(t, path))
-		} else if name != "LOCK" {
-			contents, err := io.ReadAll(file)
-			check(t, err)
-			files[path] = string(contents)
-		}
-		check(t, file.Close())
-	}
-	return files
+	return filetest.Contents(t, d, folder)
 }
 
 // damage flips a bit of the first file, in order of name, that has the suffix and holds the text.

@@ -1,33 +1,18 @@
 package engine
 
 import (
-	"bytes"
 	"crypto/rand"
-	"io"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/runnel/runnel/stream/internal/filetest"
 	"github.com/runnel/runnel/stream/internal/format"
 )
 
 func anyFileHolds(t *testing.T, e *Engine, value []byte) bool {
 	t.Helper()
-	files := e.options.FS
-	names, err := files.List(e.PebblePath())
-	check(t, err)
-	for _, name := range names {
-		file, err := files.Open(files.PathJoin(e.PebblePath(), name))
-		if err != nil {
-			continue // Pebble has just removed it
-		}
-		contents, _ := io.ReadAll(file)
-		check(t, file.Close())
-		if bytes.Contains(contents, value) {
-			return true
-		}
-	}
-	return false
+	return filetest.Holds(t, e.options.FS, e.PebblePath(), string(value))
 }
 
 // A scrub relies on Pebble to count a table's deletions, to drop what they hide
