@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"strings"
 
 	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/browser"
@@ -14,12 +15,19 @@ import (
 // AMQP in WebSockets on the inner one. Of the options it uses AllowedOrigins and
 // Logger. It works at once, and until it is closed, which closes the inner one too.
 func NewWebSocketListener(inner net.Listener, options Options) (net.Listener, error) {
-	origins, err := browser.ParseOrigins(options.AllowedOrigins)
+	origins, err := options.origins()
 	if err != nil {
 		return nil, err
 	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	return browser.Listen(inner, browser.ListenerOptions{Origins: origins, Subprotocol: "amqp", Logger: logger}), nil
+}
+
+func (o Options) origins() (browser.Origins, error) {
+	if o.AllowedOrigins == "" {
+		return browser.Origins{}, nil
+	}
+	return browser.ParseOrigins(strings.Split(o.AllowedOrigins, ","))
 }
 
 // TokenOptions say which JSON Web Tokens to trust.

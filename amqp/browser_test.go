@@ -44,7 +44,7 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	s := &site{t: t, issuer: amqptest.NewIssuer(t), certificates: map[string]tls.Certificate{}, trusted: x509.NewCertPool()}
-	options := amqp.Options{Tokens: s.issuer.Tokens, CertificateLogin: true, AllowedOrigins: []string{pageOrigin}}
+	options := amqp.Options{Tokens: s.issuer.Tokens, CertificateLogin: true, AllowedOrigins: "http://localhost:3000, " + pageOrigin}
 	s.Server = amqptest.Start(t, amqptest.Options{Store: stream.Options{FS: vfs.NewMem()}, Server: options})
 	s.Channel().DeclareStream("room", nil)
 	s.Administer(func(b *broker.Broker) { grant(t, b, "ada", []string{"read room"}, -1) })

@@ -16,7 +16,6 @@ import (
 
 	"github.com/runnel/runnel/amqp/internal/auth"
 	"github.com/runnel/runnel/amqp/internal/broker"
-	"github.com/runnel/runnel/amqp/internal/browser"
 	"github.com/runnel/runnel/amqp/internal/connection"
 	"github.com/runnel/runnel/amqp/internal/manage"
 	"github.com/runnel/runnel/amqp/internal/memory"
@@ -56,18 +55,22 @@ type Options struct {
 	// CertificateLogin lets a client with a verified certificate log in, by SASL
 	// EXTERNAL, as the user that its subject or else its common name names.
 	CertificateLogin bool
-	// AllowedOrigins are the sites, such as https://chat.example, whose pages may
-	// open WebSockets, and call the routes that are open to tokens.
-	AllowedOrigins []string
+	// AllowedOrigins lists, with commas between them, the sites whose pages may open
+	// WebSockets and call the routes that are open to tokens. Each is written as
+	// https://chat.example, https://*.chat.example, or * for every site.
+	AllowedOrigins string
 	// Node names the cluster's node that the server runs on, and is set by package cluster.
 	// Clients are told it, and so know that another node may take over.
 	Node string
 }
 
+// Programs may compare Options, so no field may be a slice, a map or a function.
+var _ map[Options]bool
+
 // Validate returns the error with which NewServer would refuse the options, before any store is opened.
 func (o Options) Validate() error {
 	_, badLimit := o.withDefaults()
-	_, badOrigin := browser.ParseOrigins(o.AllowedOrigins)
+	_, badOrigin := o.origins()
 	return cmp.Or(badLimit, badOrigin)
 }
 
@@ -107,7 +110,7 @@ func NewServer(store *stream.Store, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	origins, err := browser.ParseOrigins(options.AllowedOrigins)
+	origins, err := options.origins()
 	if err != nil {
 		return nil, err
 	}

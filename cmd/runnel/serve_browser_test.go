@@ -62,6 +62,8 @@ func TestFlagsOfBrowsersAndTokensAreChecked(t *testing.T) {
 		"holds no RSA":               {"--jwt-audience", "chat", "--jwt-key", "secret"},
 		"https, or http on loopback": {"--jwt-audience", "chat", "--jwks-url", "http://issuer.invalid/keys"},
 		`invalid origin "chat.test"`: {"--allow-origin", "chat.test"},
+		`invalid origin "two.test"`:  {"--allow-origin", "https://a.test", "--allow-origin", "https://b.test, two.test"},
+		"--allow-origin is empty":    {"--allow-origin", ""},
 		"needs --tls-client-ca":      {"--tls-login"},
 		"need both --tls-cert":       {"--wss-addr", "127.0.0.1:0"},
 	} {

@@ -38,7 +38,7 @@ func serveFlags() []cli.Flag {
 		text("tls-key", "", "its private key, a PEM `FILE`"),
 		text("tls-client-ca", "", "require client certificates signed by an authority in this PEM `FILE`"),
 		&cli.BoolFlag{Name: "tls-login", EnvVars: variable("tls-login"), Usage: "let a client log in as the user that its certificate names (SASL EXTERNAL)"},
-		&cli.StringSliceFlag{Name: "allow-origin", EnvVars: variable("allow-origin"), Usage: "let pages of `ORIGIN`, such as https://chat.example, connect; may be repeated"},
+		&cli.GenericFlag{Name: "allow-origin", EnvVars: variable("allow-origin"), Value: new(texts), Usage: "let pages of `ORIGIN`, such as https://chat.example, connect; may be repeated"},
 		text("jwt-audience", "", "accept signed tokens for the audience `NAME` as passwords"),
 		text("jwt-key", "", "the public keys that may sign tokens, a PEM or JWKS `FILE`; read again on SIGHUP"),
 		text("jwks-url", "", "fetch those keys from `URL`"),
@@ -76,7 +76,7 @@ func serveOptions(c *cli.Context, logger *slog.Logger) (stream.Options, amqp.Opt
 		MaxConnections:   int(countOf(c, "max-connections")),
 		StreamMetrics:    c.Bool("stream-metrics"),
 		CertificateLogin: c.Bool("tls-login"),
-		AllowedOrigins:   c.StringSlice("allow-origin"),
+		AllowedOrigins:   strings.Join(textsOf(c, "allow-origin"), ","),
 		// These have no flags, which any user could read in the process list.
 		DefaultUser:     os.Getenv("RUNNEL_DEFAULT_USER"),
 		DefaultPassword: os.Getenv("RUNNEL_DEFAULT_PASS"),

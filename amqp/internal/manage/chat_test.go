@@ -16,7 +16,7 @@ import (
 const chatOrigin = "https://chat.example"
 
 func trusting(issuer *amqptest.Issuer) func(*site) {
-	return func(s *site) { s.options.Tokens, s.options.AllowedOrigins = issuer.Tokens, []string{chatOrigin} }
+	return func(s *site) { s.options.Tokens, s.options.AllowedOrigins = issuer.Tokens, chatOrigin }
 }
 
 // fromPage sends a request as a script on another site would, with a bearer token unless that is empty.
