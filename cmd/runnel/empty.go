@@ -11,7 +11,10 @@ import (
 
 // mayBeEmpty are the flags for which no text is a choice: an address that is
 // off, a pattern that allows nothing, no description.
-var mayBeEmpty = []string{"amqp-addr", "http-addr", "amqps-addr", "https-addr", "ws-addr", "wss-addr", "configure", "write", "read", "description"}
+var mayBeEmpty = []string{
+	"amqp-addr", "amqps-addr", "http-addr", "https-addr", "stream-addr", "stream-tls-addr", "ws-addr", "wss-addr",
+	"configure", "write", "read", "description",
+}
 
 // refuseEmptyFlags keeps a script's unset variable from meaning the default,
 // matching everything or turning a check off.
@@ -31,12 +34,13 @@ func isEmpty(c *cli.Context, flag string) bool {
 	return c.String(flag) == ""
 }
 
-// forgetEmptyVariables makes an empty one as if unset. It leaves the addresses,
-// which that turns off, and the data directory, which must never be guessed.
+// forgetEmptyVariables makes an empty one as if unset. It leaves the addresses
+// that are then off, and the data directory, which must never be guessed.
 func forgetEmptyVariables() {
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
-		if value == "" && strings.HasPrefix(name, "RUNNEL_") && !strings.HasSuffix(name, "_ADDR") && name != "RUNNEL_DATA_DIR" {
+		turnsOff := strings.HasSuffix(name, "_ADDR") && name != "RUNNEL_CLUSTER_ADDR"
+		if value == "" && strings.HasPrefix(name, "RUNNEL_") && !turnsOff && name != "RUNNEL_DATA_DIR" {
 			_ = os.Unsetenv(name) // the name is valid
 		}
 	}
