@@ -212,13 +212,8 @@ func (g *group) sendDead(p *Publisher, letter *deadLetter) error {
 	if err != nil {
 		return err
 	}
-	offset := letter.offset
-	if letter.lane.redriven {
-		offset, _ = originalOffset(letter.envelope)
-	}
-	added := wire.Headers(nil).AppendInteger(originalOffsetHeader, offset).
-		AppendInteger(deliveryCountHeader, letter.failures).Append(deadReasonHeader, letter.reason)
-	properties := letter.envelope.Properties().WithHeaders(added, argument.ProducerHeader, argument.SequenceHeader)
+	added := g.appendOrigins(nil, letter).AppendInteger(deliveryCountHeader, letter.failures).Append(deadReasonHeader, letter.reason)
+	properties := letter.envelope.Properties().WithHeaders(added, originsHeader, argument.ProducerHeader, argument.SequenceHeader)
 	m := &Message{Envelope: g.queue.leaving(letter.envelope).WithProperties(properties), Body: letter.body}
 	if !dead.IsStream() { // declared just as the group was made, and free to drop the message
 		return p.keepUnroutable(m)

@@ -94,14 +94,14 @@ func (r *redriving) moveShare() (_ stream.Ticket, done bool, err error) {
 	return ticket, r.moved == r.Limit || progress == stream.Finished || progress == stream.CaughtUp, nil
 }
 
-// read passes over messages that were published to the dead stream, and never were the group's.
+// read passes over the dead stream's messages that never were the group's.
 func (r *redriving) read(cursor *stream.Cursor) (letters []deadLetter, progress stream.Progress, err error) {
 	size := 0
 	progress, err = cursor.Read(func(m *stream.Message) bool {
 		if size >= maxDeadLetterBytes || len(letters) >= maxDying || r.moved+int64(len(letters)) == r.Limit {
 			return false
 		}
-		if _, isLetter := originalOffset(m.Head); !isLetter {
+		if !isLetterOf(r.group.queue.Name, m.Head) {
 			return true
 		}
 		letter := deadLetter{death: death{Receipt: Receipt{offset: m.Offset}}}

@@ -12,22 +12,11 @@ import (
 // the dispatcher's first lane. So the group needs neither the originals nor their
 // offsets, which may be unsettled again, or a later stream's.
 
-// The headers that a message gains when it moves to a dead stream.
-const (
-	originalOffsetHeader = "x-original-offset"
-	deadReasonHeader     = "x-dead-reason"
-)
-
-// originalOffset returns the offset that a dead letter had in its stream. Other messages have none.
-func originalOffset(head []byte) (offset int64, found bool) {
-	return wire.Envelope(head).Properties().Headers().Get(originalOffsetHeader).Integer()
-}
-
 // revived returns a redriven letter as the message that it was.
 func revived(letter *stream.Message) *stream.Message {
 	m, envelope := *letter, wire.Envelope(letter.Head)
 	m.Offset, _ = originalOffset(envelope)
-	m.Head = envelope.WithProperties(envelope.Properties().WithHeaders(nil, originalOffsetHeader, deadReasonHeader, deliveryCountHeader))
+	m.Head = envelope.WithProperties(envelope.Properties().WithHeaders(nil, originalOffsetHeader, originsHeader, deadReasonHeader, deliveryCountHeader))
 	return &m
 }
 

@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/amqp10"
@@ -106,23 +105,7 @@ func (e *eraser) runRounds(ctx context.Context) error {
 	if err := e.findTargets(); err != nil {
 		return err
 	}
-	if err := e.runRound(ctx); err != nil {
-		return err
-	}
-	return e.erasePostponed()
-}
-
-// erasePostponed erases each source after the copies of its letters. Only a letter
-// leads to its copies, so if it went first, a call that was cut short could not be repeated.
-func (e *eraser) erasePostponed() error {
-	for _, t := range slices.Backward(e.targets) {
-		for _, found := range t.postponed {
-			if err := e.add(t, found); err != nil {
-				return err
-			}
-		}
-	}
-	return e.commit()
+	return e.runRound(ctx)
 }
 
 // add puts messages in the batch, and commits that if it is full.
@@ -182,15 +165,10 @@ func (e *eraser) eraseShare(ctx context.Context, t *eraseTarget, cursor *stream.
 	if err != nil {
 		return progress, err
 	}
-	if t.holdsLetters && e.goesByOffset() {
-		t.matched = append(t.matched, found.offsets...)
-	}
 	switch {
 	case len(found.offsets) == 0:
 	case e.DryRun:
 		t.count += t.countLive(found.offsets)
-	case t.isSource:
-		t.postponed = append(t.postponed, found)
 	default:
 		err = e.add(t, found)
 	}

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 	"strings"
 
@@ -18,13 +17,6 @@ type eraseTarget struct {
 	name string
 	// holdsLetters is set if its messages are copies that name the offsets of their originals.
 	holdsLetters bool
-	// source is the dead stream that has those originals, or nil if the named stream has.
-	source *eraseTarget
-	// matched are the letters found in it by offset, in order. It may become a source after it is read.
-	matched []int64
-	// isSource is set if it is another's source. What is found in it is then postponed to the end.
-	isSource  bool
-	postponed []matches
 
 	// position is the offset below which it has been read, and end where this round stops.
 	position, end int64
@@ -49,17 +41,6 @@ func (f *matches) add(m *stream.Message) {
 	f.bytes += cost
 }
 
-// origins yields each name of which this one may be a dead stream, the longest first.
-func origins(name string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for end := len(name) - len(deadInfix); end > 0; end-- {
-			if strings.HasPrefix(name[end:], deadInfix) && !yield(name[:end]) {
-				return
-			}
-		}
-	}
-}
-
 func (e *Erasure) names(name string) bool {
 	if e.Stream != "" {
 		return name == e.Stream
@@ -71,7 +52,7 @@ func (e *Erasure) reaches(name string) bool {
 	if e.names(name) || e.Delayed && name == UnroutableStream {
 		return true
 	}
-	for origin := range origins(name) {
+	for origin := range possibleOrigins(name) {
 		if e.names(origin) {
 			return true
 		}
@@ -81,7 +62,7 @@ func (e *Erasure) reaches(name string) bool {
 
 func (e *Erasure) goesByOffset() bool { return e.Offsets != nil || e.Before != nil }
 
-// findTargets adds the logs that are not yet known, each after its source.
+// findTargets adds the logs that are not yet known.
 func (e *eraser) findTargets() error {
 	s := e.session
 	streams := s.vhost.streamsWhere(func(name string) bool { return strings.HasPrefix(name, e.Stream) || name == UnroutableStream })
@@ -94,17 +75,15 @@ func (e *eraser) findTargets() error {
 		}
 	}
 	for _, q := range streams {
-		own := e.byLog[q.logs[0]]
-		if own == nil {
+		if e.byLog[q.logs[0]] == nil {
 			if err := cmp.Or(s.require(auth.Configure, queueKind, q.Name), s.require(auth.Read, queueKind, q.Name)); err != nil {
 				return err
 			}
-			own = &eraseTarget{queue: q, log: q.logs[0], name: q.Name, holdsLetters: q.Name != e.Stream}
-			e.addTarget(own, e.findSource(q.Name))
+			e.addTarget(&eraseTarget{queue: q, log: q.logs[0], name: q.Name, holdsLetters: q.Name != e.Stream})
 		}
 		for group, log := range q.redriveLogs() {
 			if e.byLog[log] == nil {
-				e.addTarget(&eraseTarget{queue: q, log: log, name: q.deadStreamName(group), holdsLetters: true}, own)
+				e.addTarget(&eraseTarget{queue: q, log: log, name: q.deadStreamName(group), holdsLetters: true})
 			}
 		}
 	}
@@ -123,21 +102,7 @@ func (v *VHost) streamsWhere(wanted func(name string) bool) (streams []*Queue) {
 	return streams
 }
 
-// findSource returns the target whose dead stream that is, if there is one.
-func (e *eraser) findSource(name string) *eraseTarget {
-	for origin := range origins(name) {
-		if q, err := e.session.vhost.Queue(origin); err == nil && q.IsStream() {
-			return e.byLog[q.logs[0]]
-		}
-	}
-	return nil
-}
-
-func (e *eraser) addTarget(t, source *eraseTarget) {
-	if source != nil && source.holdsLetters && e.goesByOffset() {
-		t.source = source
-		source.isSource = true
-	}
+func (e *eraser) addTarget(t *eraseTarget) {
 	e.targets, e.byLog[t.log] = append(e.targets, t), t
 }
 
@@ -170,13 +135,9 @@ func (e *eraser) wants(t *eraseTarget, m *stream.Message) bool {
 	if !t.holdsLetters || !e.goesByOffset() {
 		return true
 	}
-	offset, isLetter := originalOffset(m.Head)
-	if !isLetter {
+	offset, found := offsetInOrigin(e.Stream, t.name, m.Head)
+	if !found {
 		return false
-	}
-	if t.source != nil {
-		_, matched := slices.BinarySearch(t.source.matched, offset)
-		return matched
 	}
 	_, listed := slices.BinarySearch(e.Offsets, offset)
 	return (listed || e.Offsets == nil) && (e.Before == nil || offset < *e.Before)

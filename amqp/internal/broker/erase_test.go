@@ -39,7 +39,11 @@ func (f *fixture) addLetters(name string, count, bodyBytes int) {
 	amqptest.Check(f.t, err)
 	publisher := f.session.NewPublisher()
 	for offset := range int64(count) {
-		properties := wire.Properties(wire.NoProperties).WithHeaders(wire.Table{"x-original-offset": offset, name: true}.Encode())
+		headers := wire.Table{"x-original-offset": offset, name: true}
+		if name == twiceDeadStream {
+			headers["x-dead-origins"] = wire.Table{"s": offset, deadStream: offset}
+		}
+		properties := wire.Properties(wire.NoProperties).WithHeaders(headers.Encode())
 		_, err := publisher.Publish(&broker.Message{Envelope: wire.NewEnvelope("", name, properties), Body: make([]byte, bodyBytes)})
 		amqptest.Check(f.t, err)
 	}
@@ -66,10 +70,11 @@ func TestAnErasureThatWasCutShortStillReachesTheCopiesOfLetters(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	erasure := broker.Erasure{Stream: "s", Before: new(int64(count)), Filter: onHeader{twiceDeadStream, cancel}}
-	if _, err := f.session.Erase(ctx, erasure); !errors.Is(err, context.Canceled) {
+	before, err := f.session.Erase(ctx, erasure)
+	if !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v", err)
 	}
-	f.wantErased(erasure, map[string]int64{deadStream: count, twiceDeadStream: 3})
+	f.wantErased(erasure, map[string]int64{deadStream: count - before.Streams[deadStream], twiceDeadStream: 3})
 }
 
 func TestAnErasureReachesADeadStreamThatIsMadeMeanwhile(t *testing.T) {

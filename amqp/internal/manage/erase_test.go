@@ -58,13 +58,16 @@ func (f fixture) joinGroup(name string, arguments client.Table) (*client.Channel
 }
 
 // rejectInto has the group g reject that many messages, and returns once they are dead letters.
-func (f fixture) rejectInto(name string, count int) {
-	channel, deliveries := f.joinGroup(name, nil)
+func (f fixture) rejectInto(name string, count int) { f.rejectAs(name, "g", count, count) }
+
+// rejectAs has a group reject that many messages, and returns once its dead stream has that total.
+func (f fixture) rejectAs(name, group string, count, total int) {
+	channel, deliveries := f.joinGroup(name, client.Table{"x-stream-group": group})
 	for range count {
 		check(f.t, receive(f.t, deliveries).Reject(false))
 	}
 	check(f.t, channel.Close())
-	f.awaitLetters(name+".dead.g", count)
+	f.awaitLetters(name+".dead."+group, total)
 }
 
 func (f fixture) awaitLetters(name string, count int) {
@@ -146,6 +149,50 @@ func TestAnErasureReachesDeadLettersByTheirOriginalOffsets(t *testing.T) {
 	f.wantBodies("room.dead.g", "4")
 	f.wantBodies("room.dead.g.dead.g", "4")
 	f.wantBodies("room2", "0 1")
+}
+
+// twiceDead leaves the messages 1 to 3 of room in room.dead.g.dead.h, as the letters 0 to 2 of room.dead.g.
+func twiceDead(t *testing.T) fixture {
+	f := start(t)
+	f.fillRoom("room", 4)
+	f.want(200, eraseRoute, `{"stream": "room", "offsets": [0]}`)
+	f.rejectInto("room", 3)
+	f.rejectAs("room.dead.g", "h", 3, 3)
+	return f
+}
+
+func TestAnOffsetReachesItsLetterWhateverBecameOfTheStreamBetween(t *testing.T) {
+	f := twiceDead(t)
+	f.want(200, "POST /api/streams/%2F/room.dead.g/groups/h/redrive")
+	f.rejectAs("room.dead.g", "h", 3, 3)
+	f.want(204, "DELETE /api/queues/%2F/room.dead.g")
+	f.wantErased(`"stream": "room", "offsets": [1]`, `{"erased":2,"streams":{"room":1,"room.dead.g.dead.h":1},"delayed":0}`)
+	f.wantBodies("room.dead.g.dead.h", "2 3")
+
+	// The dead stream is made again, and gives its offsets out again.
+	publish(t, f.channel(), "room", byTwoAuthors(2, nil)...)
+	f.rejectInto("room", 2)
+	f.wantErased(`"stream": "room", "offsets": [5]`, `{"erased":2,"streams":{"room":1,"room.dead.g":1},"delayed":0}`)
+	f.wantErased(`"stream": "room.dead.g", "offsets": [2]`, `{"erased":1,"streams":{"room.dead.g.dead.h":1},"delayed":0}`)
+	f.wantBodies("room.dead.g.dead.h", "2")
+}
+
+func TestTwoGroupsWithOneDeadStreamKeepTheirLettersApart(t *testing.T) {
+	f := twiceDead(t)
+	f.rejectAs("room", "g.dead.h", 3, 6)
+	f.wantErased(`"stream": "room.dead.g", "offsets": [1]`, `{"erased":2,"streams":{"room.dead.g":1,"room.dead.g.dead.h":1},"delayed":0}`)
+	f.wantErased(`"stream": "room", "offsets": [1]`, `{"erased":4,"streams":{"room":1,"room.dead.g":1,"room.dead.g.dead.h":2},"delayed":0}`)
+	f.wantBodies("room.dead.g.dead.h", "3 2 3")
+	equal(t, f.want(200, "POST /api/streams/%2F/room.dead.g/groups/h/redrive", `{"dry_run": true}`).body, `{"redriven":1}`)
+	equal(t, f.want(200, "POST /api/streams/%2F/room/groups/g.dead.h/redrive").body, `{"redriven":2}`)
+}
+
+func TestAPublisherCannotSayWhereALetterComesFrom(t *testing.T) {
+	f := start(t)
+	f.want(201, "PUT /api/queues/%2F/room", streamBody)
+	publish(t, f.channel(), "room", byTwoAuthors(2, client.Table{"x-dead-origins": client.Table{"room": 0}})...)
+	f.rejectInto("room", 2)
+	f.wantErased(`"stream": "room", "offsets": [1]`, `{"erased":2,"streams":{"room":1,"room.dead.g":1},"delayed":0}`)
 }
 
 func TestAnErasureReachesWhatWasRedriven(t *testing.T) {
