@@ -76,6 +76,8 @@ type specialRecord struct {
 type settlement struct {
 	group         *Group
 	offset, count int64
+	// deletes is set to delete the whole group.
+	deletes bool
 }
 
 // Append adds a message to the end of a log, unless the log is deleted first.
@@ -216,7 +218,7 @@ func (s *Store) Metadata(visit func(key string, value []byte) error) error {
 // Settle settles a message that is out with a group, as Group.Ack does, but
 // together with the rest of the batch. That is how a message moves elsewhere.
 func (b *Batch) Settle(group *Group, offset int64) {
-	b.settlements = append(b.settlements, settlement{group, offset, 1})
+	b.settlements = append(b.settlements, settlement{group: group, offset: offset, count: 1})
 }
 
 // SaveGroup stores a group as it is at the commit, its settings included, which
@@ -321,6 +323,9 @@ func unlockGroups(groups []*Group) {
 func (b *Batch) settle(w *write, groups []*Group) {
 	for _, each := range b.settlements {
 		each.group.settle(each.offset, each.count)
+		if each.deletes {
+			each.group.remove(w)
+		}
 	}
 	for _, group := range groups {
 		group.save(w)

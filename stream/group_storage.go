@@ -95,30 +95,57 @@ func (g *Group) Reset(offset int64) (Ticket, error) {
 	if g.log.options.Consumed {
 		return 0, errors.New("the group of a consumed log cannot be reset, as what it has settled is gone")
 	}
-	return g.forgetAnd(func(w *write) {
-		g.place(offset)
-		g.save(w)
-	})
-}
-
-// Delete deletes the group.
-func (g *Group) Delete() (Ticket, error) {
-	return g.forgetAnd(func(w *write) {
-		g.save(w)
-		w.remove(w.keyOf(format.KindGroup, g.id), 0)
-		g.deleted = true
-		g.log.mu.Lock()
-		defer g.log.mu.Unlock()
-		delete(g.log.groups, g.name)
-	})
-}
-
-func (g *Group) forgetAnd(change func(*write)) (Ticket, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if _, err := g.retainedView(); err != nil {
 		return 0, err
 	}
+	g.forgetUnsettled()
+	if err := g.reorder(); err != nil {
+		return 0, err
+	}
+	return g.log.store.write(func(w *write) error {
+		w.urgent = true
+		g.place(offset)
+		g.save(w)
+		g.log.groupsChanged()
+		return nil
+	})
+}
+
+// Delete deletes the group.
+func (g *Group) Delete() (Ticket, error) {
+	var b Batch
+	b.DeleteGroup(g)
+	return g.log.store.Commit(&b)
+}
+
+// DeleteGroup deletes a group, together with the rest of the batch. The commit
+// fails with ErrDeleted if the group or its log has gone.
+func (b *Batch) DeleteGroup(group *Group) {
+	b.settlements = append(b.settlements, settlement{group: group, deletes: true})
+	b.changes = append(b.changes, func(w *write) error {
+		if group.deleted || group.log.deleting {
+			return ErrDeleted
+		}
+		w.urgent = true
+		return nil
+	})
+}
+
+// remove deletes the group from memory at once, and from storage with the write.
+func (g *Group) remove(w *write) {
+	g.forgetUnsettled()
+	g.save(w)
+	w.remove(w.keyOf(format.KindGroup, g.id), 0)
+	g.deleted = true
+	g.log.mu.Lock()
+	delete(g.log.groups, g.name)
+	g.log.mu.Unlock()
+	g.log.groupsChanged()
+}
+
+func (g *Group) forgetUnsettled() {
 	for word := range g.unsettled {
 		g.touch(word)
 	}
@@ -128,15 +155,6 @@ func (g *Group) forgetAnd(change func(*write)) (Ticket, error) {
 	clear(g.attempts)
 	g.unsettledCount, g.ready, g.waiting, g.requeued, g.ordering = 0, nil, nil, nil, nil
 	g.suspectBelow, g.unselectedBelow = 0, 0
-	if err := g.reorder(); err != nil {
-		return 0, err
-	}
-	return g.log.store.write(func(w *write) error {
-		w.urgent = true
-		change(w)
-		g.log.groupsChanged()
-		return nil
-	})
 }
 
 func (g *Group) touch(word int64) {

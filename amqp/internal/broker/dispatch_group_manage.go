@@ -79,13 +79,14 @@ func (s *Session) DeleteGroup(streamName, name string) error {
 		}
 		var c change
 		g.deleteRedriveLog(&c)
+		c.batch.DeleteGroup(g.stored)
 		if err := s.broker.commit(&c); err != nil {
 			return 0, err
 		}
 		delete(q.groups, name)
 		q.noteActivity()
 		g.setCost(0)
-		return g.stored.Delete()
+		return stream.Ticket(s.broker.lastChange.Load()), nil
 	})
 }
 
