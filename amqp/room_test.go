@@ -57,6 +57,27 @@ func TestMessageThatDoesNotFitWaitsForRoom(t *testing.T) {
 	})
 }
 
+func TestAPublisherIsUnblockedOnlyOnceNothingHoldsItBack(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		server.Channel().DeclareQueue("q", nil)
+		publisher := server.Raw()
+		amqptest.Call[*wire.ConfirmSelectOk](publisher, 1, &wire.ConfirmSelect{})
+		frames := publisher.AppendPublish(nil, 1, &wire.BasicPublish{RoutingKey: "q"}, nil, []byte("begun in time"))
+		lastByte := len(frames) - 1
+		frames = publisher.AppendPublish(frames, 1, &wire.BasicPublish{RoutingKey: "q"}, nil, []byte("held back"))
+		publisher.Write(frames[:lastByte])
+		synctest.Wait()
+		setFree(3)
+		publisher.Write(frames[lastByte:])
+		amqptest.Expect[*wire.ConnectionBlocked](publisher)
+		setFree(6) // which has room for the first message, but is below the limit
+		amqptest.Expect[*wire.BasicAck](publisher)
+		setFree(64)
+		amqptest.Expect[*wire.ConnectionUnblocked](publisher)
+		amqptest.Expect[*wire.BasicAck](publisher)
+	})
+}
+
 func TestMovesWaitForRoomAndHappenOnce(t *testing.T) {
 	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
 		channel := server.Channel()

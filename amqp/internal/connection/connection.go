@@ -75,7 +75,8 @@ type Connection struct {
 	channels   map[uint16]*channel
 	output     output
 	confirming []*channel
-	blocked    bool
+	// blocks counts the waits for the disk that hold the client back.
+	blocks int
 
 	consumers consumers
 	writer    writer

@@ -18,7 +18,7 @@ func (c *Connection) Describe() broker.ConnectionInfo {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	info.Blocked = c.blocked
+	info.Blocked = c.blocks > 0
 	for _, ch := range c.channels {
 		info.Channels = append(info.Channels, ch.describe())
 	}

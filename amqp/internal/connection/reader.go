@@ -188,30 +188,47 @@ func (c *Connection) awaitWritable() error {
 		reason = "stored data is damaged"
 	}
 	c.log(slog.LevelInfo, "blocking a publisher", errors.New(reason))
-	c.setBlocked(true, &wire.ConnectionBlocked{Reason: reason})
+	c.block(reason)
 	for !store.Health().Writable() {
 		if _, err := c.await(changed, 0); err != nil {
 			return err
 		}
 	}
-	c.setBlocked(false, &wire.ConnectionUnblocked{})
+	c.unblock()
 	return nil
 }
 
 // tellRoomWait tells the client that a commit waits for room on disk, or has it now.
 func (c *Connection) tellRoomWait(waiting bool) {
-	var notice wire.Method = &wire.ConnectionUnblocked{}
 	if waiting {
-		notice = &wire.ConnectionBlocked{Reason: lowOnDisk}
+		c.block(lowOnDisk)
+	} else {
+		c.unblock()
 	}
-	c.setBlocked(waiting, notice)
 	c.writer.wake()
 }
 
-func (c *Connection) setBlocked(blocked bool, notice wire.Method) {
+// block begins a wait. One may begin within another, as a publisher that is held back
+// commits what it sent before. The client hears only of the outer one.
+func (c *Connection) block(reason string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.blocked = blocked
+	c.blocks++
+	if c.blocks == 1 {
+		c.tellBlocking(&wire.ConnectionBlocked{Reason: reason})
+	}
+}
+
+func (c *Connection) unblock() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.blocks--
+	if c.blocks == 0 {
+		c.tellBlocking(&wire.ConnectionUnblocked{})
+	}
+}
+
+func (c *Connection) tellBlocking(notice wire.Method) {
 	if c.terms.hearsBlocked {
 		c.output.append(0, notice)
 		c.answered = true
