@@ -2,7 +2,13 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 DIST ?= dist
 
-BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.stampedVersion=$(VERSION)'
+# The build, the tests and any build that a test starts get the same flags, and so share what they
+# compile. Nothing here links debug information, and the compiler is quicker with more memory.
+GO = GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false" go
+QUICKLY = -toolexec 'env GOGC=400 GOMEMLIMIT=1GiB'
+BUILD = CGO_ENABLED=0 $(GO) build $(QUICKLY) -ldflags '-s -w -X main.stampedVersion=$(VERSION)'
+# .ci/run does the vetting.
+TEST = $(GO) test $(QUICKLY) -ldflags -w -vet=off
 LINT_VERSION = v2.15.0
 LINT = bin/lint-$(LINT_VERSION)/golangci-lint
 # The race detector needs a C compiler; the tests do not. It leaves out bcrypt's
@@ -30,13 +36,13 @@ run-cluster: build
 build:
 	$(BUILD) -o bin/runnel ./cmd/runnel
 
-# With the flags of the build, so that the two share what they compile. .ci/run does the vetting.
+# Tests also wait for disks and timers, so four packages at a time are needed to keep two cores busy.
 test:
-	CGO_ENABLED=0 go test -trimpath -ldflags -w -vet=off -short ./...
+	CGO_ENABLED=0 $(TEST) -p 4 -short ./...
 
 test-full:
-	go test -vet=off -timeout 30m $(RACE) ./...
-	CGO_ENABLED=0 go test -trimpath -vet=off -run 'NoVolume|EndTheAlarm' ./stream -volume-mib 256
+	$(TEST) -timeout 30m $(RACE) ./...
+	CGO_ENABLED=0 $(TEST) -run 'NoVolume|EndTheAlarm' ./stream -volume-mib 256
 
 lint: $(LINT)
 	$(LINT) run ./...
@@ -59,6 +65,7 @@ soak:
 	go test -count=1 -timeout 0 -run TestPowerLoss ./amqp -seeds 10000
 	go test -count=1 -timeout 0 -run TestClusterSimulation ./amqp -cluster-seeds 2000
 	go test -count=1 -timeout 0 -run TestSimulationCatchesPlantedFaults ./amqp -plant-faults
+	go test -count=1 -timeout 0 -run TestGroupsAgreeWithAModel ./stream -seeds 20
 
 # An archive has the files that its manual links to, and the licences of the modules that its program links.
 LINKED = $(sort $(shell grep -ohE '\].(\.\./)?(amqp|cmd|filter|retention|stream|testdata)/[[:alnum:]_./-]+' README.md docs/*.md | sed -E 's,^..(\.\./)?,,'))

@@ -106,7 +106,9 @@ func TestProgramInTheManual(t *testing.T) {
 	_, program, _ := strings.Cut(string(text), "```go\n")
 	program, _, _ = strings.Cut(program, "```")
 	server.write("main.go", program)
-	if output, err := exec.Command("go", "build", "-o", server.path("service"), server.path("main.go")).CombinedOutput(); err != nil {
+	build := exec.Command("go", "build", "-ldflags=-w", "-o", server.path("service"), server.path("main.go"))
+	build.Env = append(build.Environ(), "CGO_ENABLED=0") // as in make test, which has compiled all that it imports
+	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	server.script("runnel stream create events-log && runnel group reset events-log billing --to next && echo paid | runnel publish events-log")
