@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/urfave/cli/v2"
 
@@ -63,9 +64,13 @@ func readMembership(c *cli.Context) (*membership, error) {
 	return &membership{name: name, secret: secret, members: members, listenOn: cmp.Or(c.String("cluster-addr"), members[name])}, nil
 }
 
+// maxNodeNameRunes is the length of the longest host name.
+const maxNodeNameRunes = 253
+
 var (
-	// nodeName allows what host names and RabbitMQ's node names are made of.
-	nodeName     = regexp.MustCompile(`^[\pL\pN][\pL\pN_.@-]{0,252}$`)
+	// nodeName allows what host names and RabbitMQ's node names are made of. It leaves the
+	// length out, since a counted repeat of these classes would slow the start of every command.
+	nodeName     = regexp.MustCompile(`^[\pL\pN][\pL\pN_.@-]*$`)
 	spacedEquals = regexp.MustCompile(`\s*=\s*`)
 )
 
@@ -82,7 +87,7 @@ func parseMembers(list string) (map[string]string, error) {
 			return nil, fmt.Errorf("%q is not NAME=HOST:PORT", entry)
 		case net.ParseIP(host).IsUnspecified():
 			return nil, fmt.Errorf("no other node can reach %s at %s; name its host here, and listen on every address with --cluster-addr", name, host)
-		case !nodeName.MatchString(name):
+		case !nodeName.MatchString(name) || utf8.RuneCountInString(name) > maxNodeNameRunes:
 			return nil, fmt.Errorf("the name in %q must be letters, digits and any of _ . @ -", entry)
 		case members[name] != "":
 			return nil, fmt.Errorf("%s is listed twice", name)
