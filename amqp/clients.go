@@ -2,11 +2,9 @@ package amqp
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/runnel/runnel/amqp/internal/refusal"
 	"github.com/runnel/runnel/amqp/internal/transport"
@@ -15,8 +13,6 @@ import (
 const (
 	// maxSurplusConnections is how many at a time, past the limit, are told why they are refused.
 	maxSurplusConnections = 128
-	// acceptRetryDelay is the pause after a failed accept, as when files have run out.
-	acceptRetryDelay = 100 * time.Millisecond
 	// shutdownReason is in RabbitMQ's words, which some clients look for.
 	shutdownReason = "broker forced connection closure with reason 'shutdown'"
 )
@@ -63,23 +59,7 @@ func (c *clients) accept(listener net.Listener, speak protocol) error {
 		return nil
 	}
 	defer c.removeListener(listener)
-	for {
-		conn, err := listener.Accept()
-		switch {
-		case err == nil:
-			started := c.start(conn, speak)
-			if !started {
-				_ = conn.Close()
-			}
-		case c.isClosed():
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return err
-		default:
-			c.logger.Warn("could not accept a connection", "error", err)
-			time.Sleep(acceptRetryDelay)
-		}
-	}
+	return transport.Accept(listener, c.logger, c.isClosed, func(conn net.Conn) bool { return c.start(conn, speak) })
 }
 
 // addListener makes close wait for removeListener, unless it is too late.

@@ -2,41 +2,25 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"time"
+
+	"github.com/runnel/runnel/amqp/internal/transport"
 )
 
-const (
-	// acceptRetryDelay is the pause after a failed accept, as when files have run out.
-	acceptRetryDelay = 100 * time.Millisecond
-	// lingerTime is how long a client that the leader has finished with may take to read the rest and hang up.
-	lingerTime = 5 * time.Second
-)
+// lingerTime is how long a client that the leader has finished with may take to read the rest and hang up.
+const lingerTime = 5 * time.Second
 
 // accept sends each of a listener's clients to the leader, until the node stops.
 func (n *Node) accept(listener net.Listener, s service) error {
 	defer func() { _ = listener.Close() }()
 	stop := context.AfterFunc(n.running, func() { _ = listener.Close() })
 	defer stop()
-	for {
-		client, err := listener.Accept()
-		switch {
-		case err == nil:
-			started := n.workers.start(func() { n.direct(client, s) })
-			if !started {
-				_ = client.Close()
-			}
-		case n.running.Err() != nil:
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return err
-		default:
-			n.logger.Warn("could not accept a connection", "error", err)
-			pause(n.running, acceptRetryDelay)
-		}
-	}
+	stopping := func() bool { return n.running.Err() != nil }
+	return transport.Accept(listener, n.logger, stopping, func(client net.Conn) bool {
+		return n.workers.start(func() { n.direct(client, s) })
+	})
 }
 
 // direct gives a client to this node's server, or else forwards it until it ends.
