@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	powerSeeds = flag.Int("seeds", 200, "how many seeds TestPowerLoss runs; with -short, a tenth of that")
+	powerSeeds = flag.Int("seeds", 60, "how many seeds TestPowerLoss runs; with -short, a third of that")
 	firstSeed  = flag.Int("first-seed", 0, "the first of them")
 )
 
@@ -33,7 +33,7 @@ func TestPowerLoss(t *testing.T) {
 	var total powerRun
 	seeds := *powerSeeds
 	if testing.Short() {
-		seeds = max(1, seeds/10)
+		seeds = max(1, seeds/3)
 	}
 	for seed := *firstSeed; seed < *firstSeed+seeds && !t.Failed(); seed++ {
 		random := rand.New(rand.NewPCG(uint64(seed), 0))

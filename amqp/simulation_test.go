@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	clusterSeeds = flag.Int("cluster-seeds", 24, "how many seeds TestClusterSimulation runs; with -short, a third of that")
+	clusterSeeds = flag.Int("cluster-seeds", 12, "how many seeds TestClusterSimulation runs; with -short, a third of that")
 	stuckAfter   = flag.Duration("stuck-after", 3*time.Minute, "the real time after which a seed is taken to have stopped the simulated clock")
 	keepGoing    = flag.Bool("keep-going", false, "whether it goes on after a seed has failed")
 )

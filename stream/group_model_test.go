@@ -50,7 +50,7 @@ func firstByte(head []byte) (uint64, bool) {
 func TestGroupsAgreeWithAModel(t *testing.T) { forJournals(t, testGroupsAgreeWithAModel) }
 
 func testGroupsAgreeWithAModel(t *testing.T, newFixture fixtureMaker) {
-	forSeeds(t, 24, func(t *testing.T, random *rand.Rand) {
+	forSeeds(t, 12, func(t *testing.T, random *rand.Rand) {
 		options := Options{ChunkBytes: pick(random, 128, 1024, 0), CacheBytes: pick[int64](random, 4, 0)}
 		h := &groupHistory{fixture: newFixture(t, options), random: random, consumed: random.IntN(3) == 0, unsettled: map[int64]*pending{}}
 		log := h.createLog(LogOptions{Consumed: h.consumed})

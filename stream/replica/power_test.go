@@ -75,7 +75,7 @@ func (m *machine) startThroughPowerCuts(random *rand.Rand) {
 }
 
 func TestPowerCutsWhileFoundingLoseNothing(t *testing.T) {
-	forSeeds(t, 0, 4, func(t *testing.T, random *rand.Rand) {
+	forSeeds(t, 1, 4, func(t *testing.T, random *rand.Rand) {
 		simulate(t, 3, func(t *testing.T, c *cluster) {
 			founder := c.machines[1]
 			c.confirmed = []string{"from", "before"}

@@ -23,6 +23,7 @@ import (
 	client "github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/amqp"
+	"github.com/runnel/runnel/amqp/internal/amqptest"
 	"github.com/runnel/runnel/stream"
 )
 
@@ -69,6 +70,7 @@ func (f fixture) open() {
 	var err error
 	f.store, err = stream.Open(f.storeOptions)
 	check(f.t, err)
+	check(f.t, amqptest.Seed(f.store))
 	server, err := amqp.NewServer(f.store, f.options)
 	check(f.t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
