@@ -25,6 +25,11 @@ func (f *fixture) fillWithText(log *Log, count int) (total int64) {
 	return total
 }
 
+// flushedBytes is the size of the tables that flushes have written, which no compaction changes.
+func (f *fixture) flushedBytes() int64 {
+	return int64(f.engine.DB().Metrics().Levels[0].TableBytesFlushed)
+}
+
 func TestEachCompressionIsReadByEveryOther(t *testing.T) {
 	f := newFixture(t, Options{})
 	id := f.createLog(LogOptions{}).ID()
@@ -33,10 +38,10 @@ func TestEachCompressionIsReadByEveryOther(t *testing.T) {
 		f.options.Compression = kind
 		f.reopenVerified()
 		equalSlices(t, "messages", f.read(f.Log(id), CursorOptions{}), want)
-		before := f.fileBytes(".sst")
+		before := f.flushedBytes()
 		bodies := f.fillWithText(f.Log(id), 2000)
 		check(t, f.engine.Flush())
-		equal(t, "whether it shrank with "+string(kind), f.fileBytes(".sst")-before < bodies/2, kind != CompressionOff)
+		equal(t, "whether it shrank with "+string(kind), f.flushedBytes()-before < bodies/2, kind != CompressionOff)
 	}
 }
 

@@ -103,8 +103,9 @@ func testResending(t *testing.T, f *fixture, random *rand.Rand) {
 			equal(t, fmt.Sprintf("the end of log %d after step %d", index, step), log.End(), ends[index])
 		}
 	}
-	f.advance(2 * time.Hour)
+	// A background sweep that met a filing in flight would miss the recent IDs, and then pause.
 	check(t, f.awaitApplied())
+	f.advance(2 * time.Hour)
 	check(t, f.Tidy())
 	equal(t, "the IDs that are left", f.storedIDs(), 0)
 }

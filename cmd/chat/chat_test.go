@@ -14,6 +14,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/amqp"
+	"github.com/runnel/runnel/cmd/internal/porttest"
 	"github.com/runnel/runnel/stream"
 )
 
@@ -31,7 +32,7 @@ type server struct {
 
 func newServer(t *testing.T) *server {
 	s := &server{t: t, dir: t.TempDir()}
-	s.start("127.0.0.1:0")
+	s.start(porttest.Reserve(t))
 	t.Cleanup(func() { s.stop() })
 	return s
 }

@@ -22,12 +22,14 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/runnel/runnel/cmd/internal/porttest"
 )
 
 func TestClientsConnectionManagerLosesNothingAcrossKills(t *testing.T) {
 	program := clientProgram{name: "amqp-connection-manager", probe: []string{"node", "-e", "require('amqp-connection-manager')"}}
 	program.requireInstalled(t)
-	server := newShell(t).serve()
+	server := newShell(t).serve("--amqp-addr", porttest.Reserve(t))
 	printed := runClient(t, []string{"node", "connection_manager.js"}, "AMQP_URL="+server.url("guest:guest"), func(line string) {
 		if line == "ready to be killed" {
 			server.kill()
@@ -151,7 +153,7 @@ func TestClientsChatInABrowser(t *testing.T) {
 	browser, s := startBrowser(t), newShell(t)
 	site := newChatSite(t, s)
 	s = s.with("RUNNEL_JWT_AUDIENCE=chat", "RUNNEL_JWT_KEY=issuer.pem", "RUNNEL_ALLOW_ORIGIN="+site.URL)
-	server := s.serve("--ws-addr", "127.0.0.1:0")
+	server := s.serve("--ws-addr", porttest.Reserve(t))
 	site.change(func() { site.socketURL = "ws://" + server.addresses["ws"] })
 	server.run("stream", "create", "room.lobby", "--dedupe-window", "10m")
 

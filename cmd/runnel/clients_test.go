@@ -16,6 +16,8 @@ import (
 	"testing"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"github.com/runnel/runnel/cmd/internal/porttest"
 )
 
 const (
@@ -114,7 +116,7 @@ func TestClients(t *testing.T) {
 				program.run(t, peerURL, nil)
 				return
 			}
-			server := newShell(t).serve("--stream-addr", "127.0.0.1:0")
+			server := newShell(t).serve("--amqp-addr", porttest.Reserve(t), "--stream-addr", "127.0.0.1:0")
 			program.run(t, server.url("guest:guest"), server)
 		})
 	}

@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/runnel/runnel/cmd/internal/porttest"
 )
 
 const testSecret = secretVariable + "=0123456789abcdef0123456789abcdef"
@@ -21,21 +22,9 @@ type testCluster struct {
 	nodes   map[string]*testServer
 }
 
-// freeAddresses returns ports on a loopback address that were free a moment ago.
-func freeAddresses(t *testing.T, count int) (addresses []string) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
-	}
-	return addresses
-}
-
 func startCluster(t *testing.T) *testCluster {
 	c := &testCluster{shell: newShell(t).with(testSecret), nodes: map[string]*testServer{}}
-	addresses := freeAddresses(t, 3)
-	c.members = fmt.Sprintf("a=%s,b=%s,c=%s", addresses[0], addresses[1], addresses[2])
+	c.members = fmt.Sprintf("a=%s,b=%s,c=%s", porttest.Reserve(t), porttest.Reserve(t), porttest.Reserve(t))
 	for _, name := range []string{"a", "b", "c"} {
 		c.nodes[name] = c.serve("--node", name, "--cluster", c.members, "--data-dir", name)
 	}

@@ -119,11 +119,22 @@ func (n *pageNode) start(t *testing.T) {
 	t.Cleanup(n.stop)
 }
 
+// keepPort holds a connection open, so that no other socket gets the port while the listener is closed.
+func keepPort(t *testing.T, listener net.Listener) {
+	dialled, err := net.Dial("tcp", listener.Addr().String())
+	check(t, err)
+	t.Cleanup(func() { _ = dialled.Close() })
+	accepted, err := listener.Accept()
+	check(t, err)
+	t.Cleanup(func() { _ = accepted.Close() })
+}
+
 func testCluster(t *testing.T, browser context.Context) {
 	members, nodes := map[string]string{}, map[string]*pageNode{}
 	for _, name := range []string{"a", "b", "c"} {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		check(t, err)
+		keepPort(t, listener)
 		members[name] = listener.Addr().String()
 		nodes[name] = &pageNode{options: replica.Options{
 			Name: name, Members: members, Secret: strings.Repeat("secret", 6), Listener: listener, Version: "test",

@@ -60,6 +60,8 @@ func TestSmallCacheHoldsBlocks(t *testing.T) {
 	if memtables := e.db.Metrics().MemTable; memtables.Size+memtables.ZombieSize < 16<<20 {
 		t.Fatalf("the memtables are small: %+v", memtables)
 	}
+	// A compaction that was still to come would add misses of its own.
+	check(t, e.Compact(t.Context(), format.AllKeys()))
 	check(t, readPayload(e, 0))
 	before := e.db.Metrics().BlockCache
 	check(t, readPayload(e, 0))
