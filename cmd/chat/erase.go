@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
@@ -21,6 +22,10 @@ func erase(ctx context.Context, httpURL, amqpURL, room, id string) error {
 	login, err := amqp.ParseURI(amqpURL)
 	if err != nil {
 		return err
+	}
+	httpURL = cmp.Or(httpURL, standardHTTPURL(login))
+	if httpURL == "" {
+		return errors.New("give the server's HTTP address with -http-url")
 	}
 	body, err := json.Marshal(map[string]string{"stream": room, "id": id})
 	if err != nil {
@@ -44,4 +49,15 @@ func erase(ctx context.Context, httpURL, amqpURL, room, id string) error {
 	var refusal struct{ Reason string }
 	_ = json.NewDecoder(response.Body).Decode(&refusal) // the status is reason enough
 	return errors.New(cmp.Or(refusal.Reason, response.Status))
+}
+
+// standardHTTPURL is empty unless the AMQP port is a standard one. Otherwise the standard HTTP port may be another server's.
+func standardHTTPURL(server amqp.URI) string {
+	switch {
+	case server.Scheme == "amqp" && server.Port == 5672:
+		return "http://" + net.JoinHostPort(server.Host, "15672")
+	case server.Scheme == "amqps" && server.Port == 5671:
+		return "https://" + net.JoinHostPort(server.Host, "15671")
+	}
+	return ""
 }

@@ -21,7 +21,7 @@ import (
 
 func main() {
 	url := flag.String("url", "", "the server's `URL`; by default $RUNNEL_URL, or else a server on this machine")
-	httpURL := flag.String("http-url", "http://127.0.0.1:15672", "the server's HTTP `URL`, for /delete")
+	httpURL := flag.String("http-url", "", "the server's HTTP `URL`, for /delete; by default its standard one")
 	name := flag.String("name", cmp.Or(os.Getenv("USER"), "anonymous"), "your `NAME` in the room")
 	flag.Parse()
 	if flag.NArg() != 1 || flag.Arg(0) == "" {
@@ -32,8 +32,12 @@ func main() {
 	typed := make(chan string)
 	go func() {
 		defer close(typed)
-		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		lines := bufio.NewScanner(os.Stdin)
+		for lines.Scan() {
 			typed <- lines.Text()
+		}
+		if err := lines.Err(); err != nil {
+			fmt.Fprintln(os.Stderr, "chat: reading what you type:", err)
 		}
 	}()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)

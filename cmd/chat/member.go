@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -31,14 +32,15 @@ type member struct {
 	httpURL string
 	screen  io.Writer
 
-	// The offsets from oldest up to next have been shown. After a crash the cursor may be a little behind them.
-	oldest, next int64
+	// oldest is the lowest offset that has been shown.
+	oldest int64
 	// said holds the IDs of this member's messages, oldest first.
 	said []string
-	// unconfirmed is sent again after a reconnection. The first try may have been
-	// stored too, so shown holds the IDs of the messages that are on the screen.
+	// unconfirmed is sent again after a reconnection.
 	unconfirmed *amqp.Publishing
-	shown       map[string]bool
+	// shown holds the IDs of the messages that are on the screen. One can come twice: its
+	// first try may have been stored too, and after a crash the cursor may be a little behind.
+	shown map[string]bool
 }
 
 // chat runs until the member leaves, and reconnects for as long as it takes.
@@ -95,9 +97,7 @@ func (m *member) visit(ctx context.Context, r *room, typed <-chan string) error 
 			} else if !open {
 				return errRoomDeleted
 			}
-			if offsetOf(delivery) >= m.next {
-				m.show(delivery)
-			}
+			m.show(delivery)
 			err = delivery.Ack(false)
 		case line, open := <-typed:
 			line = strings.TrimSpace(line)
@@ -178,11 +178,12 @@ func (m *member) pageBack(r *room) error {
 
 func (m *member) show(delivery amqp.Delivery) {
 	m.oldest = min(m.oldest, offsetOf(delivery))
-	m.next = max(m.next, offsetOf(delivery)+1)
-	if id := delivery.MessageId; id != "" && m.shown[id] {
+	// An offset is the poorer ID, since a room that is made again gives its offsets out again.
+	id := cmp.Or(delivery.MessageId, fmt.Sprint("offset ", offsetOf(delivery)))
+	if m.shown[id] {
 		return
 	}
-	m.shown[delivery.MessageId] = true
+	m.shown[id] = true
 	from, _ := delivery.Headers["from"].(string)
 	if delivery.Type == deletion {
 		m.print("* " + from + " deleted a message")
