@@ -31,13 +31,20 @@ func backup(c *cli.Context, a *api) error {
 	}
 	bar := byteProgress(c, "backing up", unknownTotal)
 	err := writeFile(c, file, func(w io.Writer) error {
+		if !isStandard(file) {
+			w = keepingRoom(w)
+		}
 		archive, err := a.open(http.MethodGet, route("backup"), nil)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = archive.Close() }()
 		// A server that fails part-way breaks the connection, so a clean end is a whole archive.
-		if _, err := io.Copy(w, bar.counting(archive)); err != nil {
+		_, err = io.Copy(w, bar.counting(archive))
+		if _, isFull := errors.AsType[volumeFullError](err); isFull {
+			return err
+		}
+		if err != nil {
 			return fmt.Errorf("the backup did not finish (the server's log may say why): %w", cmp.Or(context.Cause(c.Context), err))
 		}
 		return nil
