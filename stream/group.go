@@ -94,13 +94,6 @@ type Delivery struct {
 	// Redelivered is set if a consumer may have seen the message before.
 	Redelivered bool
 	Failures    int64
-	// Delayed is set if its last failure was retried after a delay.
-	Delayed bool
-}
-
-func (g *Group) delivery(offset int64, unsent bool) Delivery {
-	failed := g.attempts[offset]
-	return Delivery{Redelivered: !unsent || offset < g.suspectBelow, Failures: failed.failures, Delayed: failed.due > 0}
 }
 
 // Name is the group's name within its log.

@@ -23,6 +23,7 @@ type pending struct {
 type offered struct {
 	offset int64
 	Delivery
+	delayed bool
 }
 
 // groupHistory drives a group beside a model that recomputes everything from a map.
@@ -161,8 +162,8 @@ func (h *groupHistory) offer(limit int) {
 	var want, got []offered
 	take := func(offset int64) {
 		p := h.unsettled[offset]
-		p.offeredAs, p.out, p.seen = Delivery{Redelivered: p.seen, Failures: p.failures, Delayed: p.delayed}, true, true
-		want = append(want, offered{offset, p.offeredAs})
+		p.offeredAs, p.out, p.seen = Delivery{Redelivered: p.seen, Failures: p.failures}, true, true
+		want = append(want, offered{offset, p.offeredAs, p.delayed})
 	}
 	for _, p := range h.unsettled {
 		if p.due <= h.clock.Load() {
@@ -199,7 +200,7 @@ func (h *groupHistory) offer(limit int) {
 			if string(m.Body) != h.log.messages[m.Offset].body {
 				h.t.Errorf("offset %d has the body %q", m.Offset, m.Body)
 			}
-			got = append(got, offered{m.Offset, delivery})
+			got = append(got, offered{m.Offset, delivery, m.Delayed()})
 			return true
 		})
 		check(h.t, err)

@@ -71,7 +71,7 @@ func (g *Group) offerReady(v view, take func(*Message, Delivery) bool) (progress
 			g.settle(g.ready.pop().offset, 1)
 		case unsent && !g.cursor.selects(m): // the filter has changed since
 			g.settle(g.ready.pop().offset, 1)
-		case take(m, g.delivery(offset, unsent)):
+		case g.offerAgain(m, unsent, take):
 			g.ready.pop()
 			g.givenBack.remove(offset)
 			g.countAsRead(m)
@@ -85,6 +85,13 @@ func (g *Group) offerReady(v view, take func(*Message, Delivery) bool) (progress
 		return progress != Stopped
 	})
 	return progress, err
+}
+
+// offerAgain shows a ready message to take, with what the group remembers of it.
+func (g *Group) offerAgain(m *Message, unsent bool, take func(*Message, Delivery) bool) bool {
+	failed := g.attempts[m.Offset]
+	m.delayed = failed.due > 0
+	return take(m, Delivery{Redelivered: !unsent || m.Offset < g.suspectBelow, Failures: failed.failures})
 }
 
 func (g *Group) offerNew(v view, take func(*Message, Delivery) bool) (Progress, error) {

@@ -21,6 +21,8 @@ type Message struct {
 	// time is that of the stamp timed, unless that is 0. A whole burst has one, so it is worked out once.
 	time  time.Time
 	timed int64
+	// delayed is set only by a group that offers the message again.
+	delayed bool
 }
 
 // show copies the record's fields to those that callers see.
@@ -35,6 +37,10 @@ func (m *Message) Time() time.Time {
 	}
 	return m.time
 }
+
+// Delayed reports, of a message that [Group.Offer] shows, whether its last
+// failure was retried after a delay. Anywhere else it is false.
+func (m *Message) Delayed() bool { return m.delayed }
 
 // Large reports whether the body is stored apart, to be read with OpenBody.
 func (m *Message) Large() bool { return m.record.Large() }

@@ -27,7 +27,7 @@ type rules interface {
 	// retry deals with messages that a member has stopped holding without an ack, and returns those that die of it.
 	retry(by *member, first Receipt, count int64, outcome Outcome) []death
 	// goesAlone reports whether a message that has failed needs a member that holds no other.
-	goesAlone(as stream.Delivery) bool
+	goesAlone(m *stream.Message, as stream.Delivery) bool
 	// keepsDead reports whether dead messages go anywhere, and sendDead sends one there.
 	keepsDead() bool
 	sendDead(p *Publisher, letter *deadLetter) error
@@ -208,7 +208,7 @@ func (d *dispatcher) offer(l *lane, now time.Time, assigning bool) (progress str
 		lifetime, limited := d.rules.lifetime(m)
 		expired := limited && now.Sub(m.Time()) >= lifetime
 		// A new message has one chance however short its TTL, which its fsync may have used up.
-		if assigning && (!expired || m.Offset >= seen) && d.assign(Receipt{lane: l, offset: m.Offset}, as) {
+		if assigning && (!expired || m.Offset >= seen) && d.assign(l, m, as) {
 			l.seen = max(l.seen, m.Offset+1)
 			if d.keys != nil {
 				d.keys.add(l, m)

@@ -162,7 +162,7 @@ func (b *backlog) goesToBack(by *member, receipt Receipt, outcome Outcome) bool 
 	return unlimited && returned || (unlimited || limit == argument.None) && receipt.lane.Failures(receipt.offset) >= defaultDeliveryLimit
 }
 
-func (*backlog) goesAlone(stream.Delivery) bool { return false }
+func (*backlog) goesAlone(*stream.Message, stream.Delivery) bool { return false }
 
 func (b *backlog) keepsDead() bool { return b.queue.settings.Load().DeadLetterExchange != nil }
 

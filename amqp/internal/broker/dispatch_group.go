@@ -161,8 +161,8 @@ func (*group) keepsDead() bool                                { return true }
 
 // goesAlone picks out the last try of a message whose connection broke, as any other failure has a
 // delay. Only if that breaks too is it known to be the message that kills its worker.
-func (g *group) goesAlone(as stream.Delivery) bool {
-	return as.Failures >= g.settings.MaxRetries && !as.Delayed
+func (g *group) goesAlone(m *stream.Message, as stream.Delivery) bool {
+	return as.Failures >= g.settings.MaxRetries && !m.Delayed()
 }
 
 func (g *group) retry(by *member, first Receipt, count int64, outcome Outcome) (deaths []death) {

@@ -93,8 +93,9 @@ func (d *dispatcher) holders() []*member {
 }
 
 // assign gives a message to the next member that has room, among those of the highest priority that do.
-func (d *dispatcher) assign(receipt Receipt, as stream.Delivery) bool {
-	alone := as.Failures > 0 && d.rules.goesAlone(as)
+func (d *dispatcher) assign(l *lane, m *stream.Message, as stream.Delivery) bool {
+	receipt := Receipt{lane: l, offset: m.Offset}
+	alone := as.Failures > 0 && d.rules.goesAlone(m, as)
 	if d.singleActive {
 		return !d.outranked(d.active) && d.active.accept(receipt, as, alone)
 	}
