@@ -2,7 +2,7 @@
 name: runnel
 
 x-node: &node
-  image: runnel
+  # Each service names its own image, as builds that share a tag can collide.
   build:
     context: ../..
     dockerfile: docs/deploy/Dockerfile
@@ -22,20 +22,21 @@ services:
   a:
     <<: *node
     command: [serve, --node, a]
-    volumes: ["a:/var/lib/runnel"]
+    volumes: ["data-a:/var/lib/runnel"]
     ports: ["127.0.0.1:5672:5672", "127.0.0.1:15672:15672"]
   b:
     <<: *node
     command: [serve, --node, b]
-    volumes: ["b:/var/lib/runnel"]
+    volumes: ["data-b:/var/lib/runnel"]
     ports: ["127.0.0.1:5673:5672", "127.0.0.1:15673:15672"]
   c:
     <<: *node
     command: [serve, --node, c]
-    volumes: ["c:/var/lib/runnel"]
+    volumes: ["data-c:/var/lib/runnel"]
     ports: ["127.0.0.1:5674:5672", "127.0.0.1:15674:15672"]
 
+# Compose would take a name of one letter for a Windows drive.
 volumes:
-  a:
-  b:
-  c:
+  data-a:
+  data-b:
+  data-c:
