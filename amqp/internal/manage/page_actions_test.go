@@ -60,7 +60,9 @@ func testQueues(t *testing.T, browser context.Context) {
 	b.sees("Ready 3")
 	b.fits("queue")
 
-	b.press("Change")
+	// Two presses that overlap leave one dialog.
+	equal(t, b.evaluate(`Promise.all([1, 2].map(() => control('Change').onclick())).then(() => document.querySelectorAll('dialog[open]').length)`), "1")
+	b.press("Cancel", "Change")
 	b.sees("The pattern matches 1 quorum queue: a.b.")
 	equal(t, b.evaluate(`all('textarea')[0].value`), "max-length = 500")
 	b.fill("definition", "max-length = 9")
@@ -114,7 +116,7 @@ func testGroupActions(t *testing.T, browser context.Context) {
 	check(t, channel.Close())
 	b.sees("No member is connected.")
 	b.press("Delete")
-	b.sees("This deletes the group billing of log", "log.dead.billing stays, with 1 dead letter.")
+	b.sees("This deletes the group billing of log in vhost /,", "log.dead.billing stays, with 1 dead letter.")
 	b.confirm("Delete", "Deleted the group billing.")
 	f.want(404, "GET "+group)
 	b.isSound()
@@ -171,6 +173,14 @@ func testSettings(t *testing.T, browser context.Context) {
 	b.sees("This deletes the policy logs in vhost /.")
 	b.confirm("Delete", "Deleted the policy logs.")
 	f.shows("/api/policies", `[]`)
+
+	f.want(201, "PUT /api/policies/%2F/blank", `{"pattern": "", "apply-to": "streams", "definition": {"max-length": 8}}`)
+	b.sees("max-length = 8")
+	b.press("Change")
+	b.sees("The pattern matches 1 stream: log.")
+	b.fill("definition", "max-length = 9")
+	b.confirm("Save", "Saved the policy blank.")
+	f.shows("/api/policies", `[{"pattern": "", "definition": {"max-length": 9}}]`)
 
 	b.visit("#/users")
 	b.fits("users")

@@ -72,6 +72,12 @@ func testSearch(t *testing.T, browser context.Context) {
 	b.evaluate(`history.back()`)
 	b.sees("Offsets 5 to 24")
 	equal(t, b.evaluate(`all('[name=sql]')[0].value`), "n < 25")
+
+	// A link may spell a time otherwise than the form does.
+	b.visit("#/streams/%2F/log?from=2025-01-31T08:10:00Z")
+	b.sees("Offsets 10 to 29")
+	b.press("Newer")
+	b.sees("Offsets 30 to 49")
 	b.isSound()
 }
 
@@ -118,8 +124,9 @@ func testErase(t *testing.T, browser context.Context) {
 	b.sees("Offsets 30 to 49")
 	b.lacks("Erase what was found")
 	b.search("Offsets 4 to 49", "key", "order_4*")
+	b.fill("key", "order_7") // which is never searched for
 	b.press("Erase what was found")
-	b.sees("This erases 11 messages", "11 from log")
+	b.sees("This erases 11 messages", "11 from log", "on all of its pages: Key order_4* Copies")
 	b.fits("erase")
 	f.shows("/api/streams/%2F/log", `{"messages": 50}`)
 	publish(t, channel, "log", client.Publishing{Headers: client.Table{"x-stream-keys": "order_400"}})
@@ -128,6 +135,7 @@ func testErase(t *testing.T, browser context.Context) {
 
 	b.search("Offsets 10 to 12", "from", minute(10), "to", minute(13))
 	b.press("Erase what was found")
+	b.sees("From time " + strings.Replace(minute(10), "T", " ", 1))
 	b.confirm("Erase", "Erased 3 messages.")
 	b.search("Offsets 20 to 39", "offset", "20")
 	b.press("Erase this message")

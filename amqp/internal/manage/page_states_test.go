@@ -40,7 +40,11 @@ func testOutage(t *testing.T, browser context.Context) {
 	b.lacks("No messages")
 	b.until(dimmed)
 	b.fits("outage")
+	b.press("Delete")
+	b.until(`all('.error')[0]?.textContent.endsWith('Trying again…') && !control('Delete')`)
 	b.obstruct(nil)
+	b.sees("with 50 messages")
+	b.press("Cancel")
 	b.sees("Offsets 10 to 29")
 	b.until(notDimmed)
 

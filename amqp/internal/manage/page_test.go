@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -102,7 +103,15 @@ func testLists(t *testing.T, browser context.Context) {
 	b.press("Queues")
 	b.sees("mail", "1–1 of 1")
 	b.fits("queues")
-	b.evaluate(`Object.assign(all('select')[0], {value: 'stream'}).dispatchEvent(new Event('change'))`)
+	// A menu gives a press and a choice, but no release. The timer that would end the press is left out.
+	b.evaluate(`(select => {
+		const {setTimeout} = window;
+		window.setTimeout = () => {};
+		select.dispatchEvent(new Event('pointerdown', {bubbles: true}));
+		window.setTimeout = setTimeout;
+		select.value = 'stream';
+		select.dispatchEvent(new Event('change', {bubbles: true}));
+	})(all('select')[0])`)
 	b.sees("of 10,001")
 
 	b.press("Groups")
@@ -126,7 +135,12 @@ func testLists(t *testing.T, browser context.Context) {
 	b.sees("of the client <b>ada, which ada opened, with 1 channel.")
 	b.confirm("Close", "Closed the connection")
 	b.sees("Nothing matches the filter.")
-	b.isSound()
+
+	long := strings.Repeat("long", 25)
+	f.addUser(long, "", "", "", "").channel()
+	b.fill("search", "")
+	b.sees(long)
+	b.fits("long-names")
 }
 
 func testRefresh(t *testing.T, browser context.Context) {
@@ -140,8 +154,11 @@ func testRefresh(t *testing.T, browser context.Context) {
 	b.until(`/busy.*log/.test(shown())`)
 	b.do(chromedp.KeyEvent(kb.Enter))
 	b.sees("stream in /", "Published")
+	// The rate shows only until the next refresh, so the watch for it begins first.
+	b.evaluate(`new MutationObserver(() => window.sawRate ||= /Published [1-9]/.test(shown()))
+		.observe(document, {subtree: true, childList: true, attributes: true, characterData: true})`)
 	publish(t, channel, "busy", filler(100, 1)...)
-	b.until(`/Published [1-9]/.test(shown())`)
+	b.until(`window.sawRate`)
 
 	// A refresh between the press and the release leaves the click whole.
 	b.visit("#/streams")

@@ -15,7 +15,7 @@ const positionField = (label, value = '') => field('position', label, {
 // The page shows offsets with commas, so one may come back with them.
 const parsePosition = typed => /^[\d,]+$/.test(typed) ? parseCount('Position', typed) : typed;
 
-const theGroup = group => ['the group ', named(group.name), ' of ', named(group.stream)];
+const theGroup = group => ['the group ', named(group.name), ' of ', named(group.stream), ' in vhost ', named(group.vhost)];
 
 export function createGroup({vhost, name: stream}) {
   openDialog({

@@ -14,7 +14,7 @@ const targets = {
   all: {label: 'Everything', list: 'queues', type: '', noun: 'queue or stream name'},
 };
 
-const definitionHint = 'One name = value to a line. Streams take max-age, max-length-bytes, max-length and dedupe-window. ' +
+const definitionHint = 'One name = value to a line. Streams take max-age, max-length-bytes and dedupe-window, and max-length if it applies to them alone. ' +
   'Queues take message-ttl, max-length, dead-letter-exchange and their other arguments without x-.';
 
 // A list's filter ignores letter case unless it is told not to, and a policy does not.
@@ -27,20 +27,22 @@ async function describeReach(vhost, pattern, applyTo, signal) {
 
 // The policy has what is already known. With vhosts, it is a new one.
 function policyDialog({title, policy, vhosts, lead}) {
+  // A blank pattern matches every name, so it is taken only from a policy that already has one.
+  const needsPattern = Boolean(vhosts) || policy.pattern !== '';
   openDialog({
     title, action: vhosts ? 'Create' : 'Save',
     fields: [
       lead && paragraph(lead),
       vhosts && field('name', 'Name', {required: true, value: policy.name}),
       vhosts && choice('vhost', 'Vhost', vhosts),
-      field('pattern', 'Pattern', {required: true, value: policy.pattern, placeholder: '^room\\.', dataset: {exact: true}}),
+      field('pattern', 'Pattern', {required: needsPattern, value: policy.pattern, placeholder: '^room\\.', dataset: {exact: true}}),
       choice('applyTo', 'Applies to', Object.entries(targets).map(([value, {label}]) => [value, label]), policy['apply-to']),
       area('definition', 'Definition', {required: true, value: tableLines(policy.definition), hint: definitionHint}),
       field('priority', 'Priority', {value: policy.priority, hint: 'Of the policies that match a name, only the highest applies.'}),
     ],
     watched: ['vhost', 'pattern', 'applyTo'],
     async preview({vhost = policy.vhost, pattern, applyTo}, signal) {
-      if (pattern === '') return {says: []};
+      if (needsPattern && pattern === '') return {says: []};
       return {says: [
         await describeReach(vhost, pattern, applyTo, signal),
         applyTo !== 'exchanges' && paragraph('Where the policy applies, messages beyond its limits are removed at once.'),

@@ -5,7 +5,7 @@ import {currentNames} from './address.js';
 import {forgetLogin, get, hasLogin, keepLogin} from './api.js';
 import {closeDialogs} from './dialog.js';
 import {link, present, update} from './dom.js';
-import {sentence} from './format.js';
+import {complaint, sentence} from './format.js';
 import {lateAfter, pollPause} from './live.js';
 import {watchStatus} from './status.js';
 import {clusterView} from './view-cluster.js';
@@ -110,7 +110,7 @@ async function enter(typedName = '') {
 
 // An outage says nothing of the login, so that is kept and tried again.
 function refuse(error, typedName) {
-  refusal.textContent = sentence(error.message) + (error.outage ? ' Trying again…' : '');
+  refusal.textContent = complaint(error);
   if (error.outage) loginRetry = setTimeout(enter, pollPause, typedName);
   else forgetLogin();
   if (login.hidden) show();

@@ -34,12 +34,12 @@ function bindDialog(ends) {
 }
 
 function unbindDialog(binding) {
-  const {source, destination, routing_key} = binding;
+  const {vhost, source, destination, routing_key} = binding;
   openDialog({
     title: 'Remove the binding', action: 'Unbind', destroys: true,
     preview: () => ({says: [
       paragraph('This removes the binding from ', named(source), ' to ', named(destination), ...routing_key ? [' with the key ', named(routing_key)] : [], '.'),
-      paragraph('What is published from now on no longer goes that way.'),
+      paragraph('What is published in vhost ', named(vhost), ' from now on no longer goes that way.'),
     ]}),
     async submit() {
       await send('DELETE', `${routeOf(binding)}/${path(binding.properties_key)}`);

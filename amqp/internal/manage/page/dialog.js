@@ -1,7 +1,7 @@
 // Every change is made through a dialog.
 import {button, element, problemLine, styled, update} from './dom.js';
-import {sentence} from './format.js';
-import {afterTyping, refreshAll} from './live.js';
+import {complaint, sentence} from './format.js';
+import {afterTyping, pollPause, refreshAll} from './live.js';
 
 // How long the outcome of a change stays, in milliseconds.
 const outcomeTime = 8000;
@@ -46,6 +46,7 @@ export function closeDialogs() {
 //
 // preview(values, signal) returns {says, ...}, where says is nodes that tell what would happen.
 // It runs at first and whenever a field named in watched changes, and the button waits for it.
+// It is repeated through an outage.
 // With nothing: true in the result, the button stays off.
 //
 // submit(values, previewed) makes the change, and returns a sentence that reports it.
@@ -80,7 +81,8 @@ export function openDialog({title, action, destroys = false, fields = [], watche
     } catch (error) {
       if (signal.aborted) return;
       consequences.replaceChildren();
-      problem.textContent = sentence(error.message);
+      problem.textContent = complaint(error);
+      if (error.outage) setTimeout(() => signal.aborted || showPreview(), pollPause);
     }
     consequences.classList.remove('pending');
   }
@@ -119,6 +121,7 @@ export function openDialog({title, action, destroys = false, fields = [], watche
     outdatePreview();
     showPreview();
   }
+  closeDialogs(); // a button that reads before it opens one can be pressed twice
   document.body.append(dialog);
   dialog.showModal(); // with no field, this puts the focus on Cancel
 }

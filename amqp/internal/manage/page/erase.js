@@ -1,7 +1,7 @@
 // Erases messages for good, after counting them.
 import {get, path, send} from './api.js';
 import {openDialog} from './dialog.js';
-import {element, named, paragraph} from './dom.js';
+import {element, facts, named, paragraph} from './dom.js';
 import {count, plural} from './format.js';
 
 // So many offsets fit in the body of one request.
@@ -31,7 +31,8 @@ async function select(stream, conditions, signal) {
   return offsets.length === 0 ? null : {offsets};
 }
 
-function confirmErasure(stream, title, choose) {
+// The search is pairs of a field's label and its value, and is empty if there was none.
+function confirmErasure(stream, {title, search = [], choose}) {
   const route = path('erase', stream.vhost);
   openDialog({
     title, action: 'Erase', destroys: true,
@@ -42,6 +43,8 @@ function confirmErasure(stream, title, choose) {
       return {chosen, says: [
         paragraph(`This erases ${plural(found.erased, 'message')} in vhost `, named(stream.vhost), ' for good:'),
         element('ul', {}, ...Object.entries(found.streams).map(([name, number]) => element('li', {}, `${count(number)} from `, named(name)))),
+        search.length > 0 && paragraph('They are what this search finds, on all of its pages:'),
+        search.length > 0 && facts(search.map(([label, value]) => [label, element('code', {}, value)])),
         paragraph('Copies in queues, in other streams and in finished backups are not reached.'),
       ]};
     },
@@ -52,5 +55,8 @@ function confirmErasure(stream, title, choose) {
   });
 }
 
-export const eraseFound = (stream, conditions) => confirmErasure(stream, 'Erase what was found', signal => select(stream, conditions, signal));
-export const eraseMessage = (stream, offset) => confirmErasure(stream, `Erase the message at offset ${count(offset)}`, () => ({offsets: [offset]}));
+export const eraseFound = (stream, conditions, search) =>
+  confirmErasure(stream, {title: 'Erase what was found', search, choose: signal => select(stream, conditions, signal)});
+
+export const eraseMessage = (stream, offset) =>
+  confirmErasure(stream, {title: `Erase the message at offset ${count(offset)}`, choose: () => ({offsets: [offset]})});

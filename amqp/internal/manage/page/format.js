@@ -10,6 +10,9 @@ export const listed = phrases => conjunction.format(phrases);
 // The server's reasons have no capital and no full stop.
 export const sentence = reason => reason.charAt(0).toUpperCase() + reason.slice(1) + (reason.endsWith('.') ? '' : '.');
 
+// Describes the error of a read that is repeated through an outage.
+export const complaint = error => sentence(error.message) + (error.outage ? ' Trying again…' : '');
+
 const byteUnits = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB'];
 
 export function bytes(value) {

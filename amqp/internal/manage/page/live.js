@@ -1,7 +1,7 @@
 // Keeps parts of a view up to date, and honest about it when they are not.
 import {outage} from './api.js';
 import {problemLine} from './dom.js';
-import {sentence} from './format.js';
+import {complaint} from './format.js';
 
 // All are in milliseconds.
 export const pollPause = 2000;
@@ -21,9 +21,10 @@ export const cluster = {leaderless: false};
 let pressEnded = Promise.resolve();
 
 // A row that moved between the press and the release would swallow the click.
+// The menu of a select keeps the release to itself, so a choice also ends the press.
 addEventListener('pointerdown', () => {
   pressEnded = new Promise(end => {
-    onpointerup = onpointercancel = () => setTimeout(end);
+    onpointerup = onpointercancel = onchange = () => setTimeout(end);
     setTimeout(end, longestPress);
   });
 });
@@ -53,7 +54,7 @@ export function live(signal, {region, read, show, once = false, needsLeader = tr
   function report(error) {
     region.classList.toggle('stale', error !== null);
     problem.classList.toggle('outage', !once && Boolean(error?.outage));
-    const words = error === null ? '' : sentence(error.message) + (error.outage ? ' Trying again…' : '');
+    const words = error === null ? '' : complaint(error);
     if (problem.textContent !== words) problem.textContent = words;
   }
 

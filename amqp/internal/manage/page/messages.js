@@ -1,6 +1,6 @@
 // Searches a stream, and pages through what is found, newest at the top.
 import {parameter, setParameters} from './address.js';
-import {get, path} from './api.js';
+import {get, path, toJSON} from './api.js';
 import {field, valuesOf} from './dialog.js';
 import {button, card, element, styled, update} from './dom.js';
 import {eraseFound} from './erase.js';
@@ -46,6 +46,11 @@ function currentConditions() {
   return {...others, sql: others.sql ? `(${others.sql}) AND (${either})` : either};
 }
 
+// Returns the search in the address as pairs of a label and a value. The form may have been edited since.
+const describeSearch = () => Object.entries(searchFields)
+  .filter(([name]) => parameter(name) !== '')
+  .map(([name, {label}]) => [label, isTime(name) ? fromAddress(name).replace('T', ' ') || parameter(name) : parameter(name)]);
+
 // A page is read forwards from the parameter "start", or else back from "before" or from the end.
 async function readPage(stream, signal) {
   const conditions = currentConditions();
@@ -72,20 +77,22 @@ export function messageBrowser(signal, stream, title = 'Messages') {
   const list = styled('div', 'messages');
   const summary = element('span', {className: 'note', role: 'status'});
   const erasing = styled('div', 'tools');
-  let shown = [];
-
   const typedSearch = () => Object.fromEntries(Object.entries(valuesOf(form)).map(([name, typed]) => [name, toAddress(name, typed)]));
+  let shown = [];
+  // The search that was last asked for is not the one that is shown while it is slow, or has failed.
+  let askedSearch = typedSearch();
+  let shownSearch;
 
   // Whichever button is pressed, the search is what the form shows.
   function go(place) {
-    setParameters({...typedSearch(), start: '', before: '', ...place}, {asStep: true});
+    askedSearch = typedSearch();
+    setParameters({...askedSearch, start: '', before: '', ...place}, {asStep: true});
     reload();
   }
 
   // A step from the page that is shown means nothing in another search, which starts afresh.
   function step(place) {
-    const changed = Object.entries(typedSearch()).some(([name, value]) => value !== parameter(name));
-    go(changed ? {} : place);
+    go(toJSON(typedSearch()) === toJSON(shownSearch) ? place : {});
   }
 
   async function read(reading) {
@@ -102,11 +109,13 @@ export function messageBrowser(signal, stream, title = 'Messages') {
   function show({conditions, messages, hasOlder, hasNewer}) {
     const searched = Object.keys(conditions).length > 0;
     shown = messages;
+    shownSearch = askedSearch;
     list.replaceChildren(...messages.toReversed().map(message => messageRow(stream, message)));
     summary.textContent = summarize(messages, searched);
     older.disabled = !hasOlder || messages.length === 0;
     newer.disabled = !hasNewer || messages.length === 0;
-    update(erasing, [stream.mayErase && searched && messages.length > 0 && button('Erase what was found', () => eraseFound(stream, conditions), 'danger')]);
+    const erase = () => eraseFound(stream, conditions, describeSearch());
+    update(erasing, [stream.mayErase && searched && messages.length > 0 && button('Erase what was found', erase, 'danger')]);
     const wanted = [...list.children].find(row => row.dataset.offset === conditions.offset);
     if (wanted) {
       wanted.open = true;
