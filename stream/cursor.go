@@ -17,6 +17,8 @@ const (
 	summaryCost = 1 << 10
 	// recordCost is added to each message's bytes.
 	recordCost = 32
+	// skipDiscount divides the bytes of the records that are passed over by their terms alone.
+	skipDiscount = 2
 )
 
 // Selection is a filter with the means to apply it. The zero value selects everything.
@@ -65,6 +67,8 @@ type Cursor struct {
 	position  int64
 	selection Selection
 	probe     *filter.Probe
+	// needed, if set, holds a term of every selected message.
+	needed *format.TermSet
 	// untilOffset and untilTime are math.MaxInt64 while there is no such bound.
 	// untilArrival is the stamp for that time, as of the last read.
 	untilOffset, untilTime, untilArrival int64
@@ -79,6 +83,9 @@ type Cursor struct {
 	message Message
 	terms   []filter.Term
 	budget  int64
+	ahead   readAhead
+	// takeNext is set during ReadBursts.
+	takeNext func(head, body []byte) bool
 }
 
 // NewCursor returns a cursor. It needs no closing.
@@ -98,6 +105,28 @@ func (l *Log) NewCursor(options CursorOptions) (*Cursor, error) {
 
 func (c *Cursor) selectBy(selection Selection) {
 	c.selection, c.probe, c.admittedRun = selection, filter.NewProbe(selection.Filter), format.Run{}
+	c.needed = nil
+	if c.probe != nil {
+		c.needed = neededTerms(selection.Filter)
+	}
+}
+
+// neededTerms returns the terms of the filter's narrowest requirement, or nil if a message with no term may match.
+func neededTerms(f filter.Filter) *format.TermSet {
+	var narrowest *filter.Requirement
+	for _, each := range f.Requirements() {
+		if !each.OrNone && (narrowest == nil || len(each.Values) < len(narrowest.Values)) {
+			narrowest = &each
+		}
+	}
+	if narrowest == nil {
+		return nil
+	}
+	var terms format.TermSet
+	for _, value := range narrowest.Values {
+		terms.Add(filter.NewTerm(narrowest.Kind, []byte(value)))
+	}
+	return &terms
 }
 
 // Position is the offset from which the cursor will read next.
@@ -113,6 +142,18 @@ func (c *Cursor) Read(visit func(*Message) bool) (Progress, error) {
 		return CaughtUp, err
 	}
 	return c.read(v, visit)
+}
+
+// ReadBursts is Read with a quicker way for messages that arrived together. Once
+// visit has taken one, a cursor with no filter may offer those that follow it
+// to takeNext instead. Each has the next offset and the same time, and is not
+// Large. One that takeNext declines goes to visit.
+func (c *Cursor) ReadBursts(visit func(*Message) bool, takeNext func(head, body []byte) bool) (Progress, error) {
+	if c.selection.Filter == nil {
+		c.takeNext = takeNext
+		defer func() { c.takeNext = nil }()
+	}
+	return c.Read(visit)
 }
 
 func (c *Cursor) read(v view, visit func(*Message) bool) (Progress, error) {
@@ -181,7 +222,12 @@ func (c *Cursor) walkForward(visit func(*Message) bool) Progress {
 			c.position, progress = m.Offset, Stopped
 			return false
 		}
-		c.position = m.Offset + 1
+		if c.takeNext != nil {
+			c.budget -= int64(w.records.TakeWhile(end, c.takeNext))
+		} else if c.needed != nil {
+			c.budget -= int64(w.records.SkipUnless(end, c.needed) / skipDiscount)
+		}
+		c.position = w.records.Position()
 		return true
 	}
 	for c.position < end {
@@ -196,6 +242,9 @@ func (c *Cursor) walkForward(visit func(*Message) bool) Progress {
 			break
 		}
 		c.position = min(w.chunk.End, end)
+		if c.probe == nil {
+			c.ahead.passed(w)
+		}
 	}
 	return progress
 }

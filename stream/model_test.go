@@ -290,10 +290,40 @@ func (h *logHistory) randomCursor(model *logModel) (options CursorOptions) {
 func (h *logHistory) compare(model *logModel, options CursorOptions) {
 	log, want := h.Log(model.id), model.read(options)
 	equalSlices(h.t, fmt.Sprintf("reading %+v until %+v", options, options.Until), h.read(log, options), want)
+	equalSlices(h.t, "reading by bursts", h.readBursts(log, options), offsetsAndHeads(want))
 	if options.Filter != nil {
 		options.Filter = unskippable{options.Filter}
 		equalSlices(h.t, "reading without skipping", h.read(log, options), want)
 	}
+}
+
+// readBursts takes most of the messages that are offered the quick way.
+func (h *logHistory) readBursts(log *Log, options CursorOptions) (got []received) {
+	cursor, err := log.NewCursor(options)
+	check(h.t, err)
+	visit := func(m *Message) bool {
+		got = append(got, received{offset: m.Offset, head: string(m.Head)})
+		return true
+	}
+	takeNext := func(head, _ []byte) bool {
+		if len(got)%7 == 0 {
+			return false
+		}
+		got = append(got, received{offset: got[len(got)-1].offset + 1, head: string(head)})
+		return true
+	}
+	for progress := Yielded; progress == Yielded; {
+		progress, err = cursor.ReadBursts(visit, takeNext)
+		check(h.t, err)
+	}
+	return got
+}
+
+func offsetsAndHeads(messages []received) (brief []received) {
+	for _, m := range messages {
+		brief = append(brief, received{offset: m.offset, head: m.head})
+	}
+	return brief
 }
 
 func (h *logHistory) compareStats() {

@@ -131,6 +131,7 @@ type Store struct {
 	pins      pinSet
 	bookmarks bookmarkSet
 	activity  activity
+	ahead     chan aheadRequest
 	// untidy and unsaved are the logs and groups that background work must visit.
 	untidy   workQueue[*Log]
 	unsaved  workQueue[*Group]

@@ -18,6 +18,8 @@ type walker struct {
 	// chunk describes the chunk that the walker is at. For the tail, only first and end are set.
 	chunk  format.Summary
 	atTail bool
+	// records is at the record after the one that read is showing. The visitor may move it on.
+	records format.ChunkReader
 
 	summaries *engine.Iterator
 	runs      [filter.Kinds]*engine.Iterator
@@ -127,15 +129,15 @@ func (w *walker) read(from int64, m *Message, visit func(*Message) bool) (finish
 		if from <= w.chunk.First && !w.atTail {
 			preload(chunk)
 		}
-		reader := format.ReadChunk(chunk, from)
-		for reader.Next(&m.record) {
+		w.records = format.ReadChunk(chunk, from)
+		for w.records.Next(&m.record) {
 			m.show()
 			if !visit(m) {
 				return nil
 			}
 		}
 		finished = true
-		return reader.Err()
+		return w.records.Err()
 	}) && finished
 }
 

@@ -135,15 +135,15 @@ func (f *Feed) MoveTo(offset int64) (err error) {
 	return f.queue.explain(err)
 }
 
-// Read shows messages to visit, as stream.Cursor.Read does. Only a filtered feed
+// Read shows messages to visit and takeNext, as stream.Cursor.ReadBursts does. Only a filtered feed
 // yields, since the visitor sees all the work of any other. Its next Read is then part of a long scan.
-func (f *Feed) Read(visit func(*stream.Message) bool) (progress stream.Progress, err error) {
+func (f *Feed) Read(visit func(*stream.Message) bool, takeNext func(head, body []byte) bool) (progress stream.Progress, err error) {
 	if f.selection.Filter != nil {
 		progress, err = f.readFiltered(visit)
 		return progress, f.queue.explain(err)
 	}
 	for progress = stream.Yielded; progress == stream.Yielded && err == nil; {
-		progress, err = f.cursor.Read(visit)
+		progress, err = f.cursor.ReadBursts(visit, takeNext)
 	}
 	return progress, f.queue.explain(err)
 }

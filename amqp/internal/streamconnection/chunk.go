@@ -24,8 +24,9 @@ const (
 // targetBytes, but not inside a publish frame that fits.
 type chunker struct {
 	outgoing
-	// visit is the method add, kept so that passing it does not allocate.
-	visit func(*stream.Message) bool
+	// visit and takeNext are the methods add and addNext, kept so that passing them does not allocate.
+	visit    func(*stream.Message) bool
+	takeNext func(head, body []byte) bool
 	// encoder is for the messages that are not a prefix and a body as they are stored.
 	encoder amqp10.Encoder
 
@@ -45,7 +46,7 @@ type chunker struct {
 	messages        int
 	offset          int64
 	arrived         time.Time
-	// quickEnd is how far add may fill the buffer with no more than its own checks.
+	// quickEnd is how far addNext may fill the buffer with no more than its own checks.
 	quickEnd int
 	// frameStart is where the latest publish frame began, and gapStart where fillers did, if they end the chunk.
 	frameStart, gapStart mark
@@ -54,7 +55,7 @@ type chunker struct {
 // mark is a place between two messages of the open chunk. The zero mark is none.
 type mark struct{ messages, at, insertions, inserted int }
 
-func (k *chunker) init(c *Connection) { k.connection, k.visit = c, k.add }
+func (k *chunker) init(c *Connection) { k.connection, k.visit, k.takeNext = c, k.add, k.addNext }
 
 // build adds a subscription's chunks, as far as its credit and the buffer go.
 func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Progress, err error) {
@@ -65,7 +66,7 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 	k.feed, k.credit, k.rewind = feed, credit, -1
 	k.cautious = s.cautious
 	k.model = streamwire.Chunk{Version: s.version, Subscription: s.request.ID}
-	progress, err = feed.Read(k.visit)
+	progress, err = feed.Read(k.visit, k.takeNext)
 	k.closeChunk()
 	k.feed = nil
 	if err == nil && k.rewind >= 0 {
@@ -88,22 +89,21 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 	return progress, err
 }
 
-// add takes a message into the open chunk or a new one, or declines it. It
-// first tries the commonest case, which decides the speed of a replay.
-func (k *chunker) add(m *stream.Message) bool {
-	prefix, plain := amqp10.FollowingPrefix(m.Head)
-	size := len(prefix) + len(m.Body)
-	at := len(k.bytes) + streamwire.SizeBytes
-	if !plain || at+size > k.quickEnd || k.messages >= k.maxMessages || m.Offset != k.offset+int64(k.messages) || m.Large() ||
-		m.Time() != k.arrived { // Equal costs more, and addAny has the last word
-		return k.addAny(m)
+// addNext takes a message that follows the open chunk's last in the same publish frame,
+// if it needs no converting and there is room. This case decides the speed of a replay.
+func (k *chunker) addNext(head, body []byte) bool {
+	prefix, plain := amqp10.FollowingPrefix(head)
+	size := len(prefix) + len(body)
+	if !plain || len(k.bytes)+streamwire.SizeBytes+size > k.quickEnd || k.messages >= k.maxMessages {
+		return false
 	}
 	k.messages++
-	k.bytes = append(append(streamwire.AppendMessageSize(k.bytes, size), prefix...), m.Body...)
+	k.bytes = append(append(streamwire.AppendMessageSize(k.bytes, size), prefix...), body...)
 	return true
 }
 
-func (k *chunker) addAny(m *stream.Message) bool {
+// add takes a message into the open chunk or a new one, or declines it.
+func (k *chunker) add(m *stream.Message) bool {
 	var stored amqp10.Stored
 	var prefix []byte
 	plain, sameFrame := false, false
