@@ -83,7 +83,6 @@ type Cursor struct {
 	message Message
 	terms   []filter.Term
 	budget  int64
-	ahead   readAhead
 	// takeNext is set during ReadBursts.
 	takeNext func(head, body []byte) bool
 }
@@ -242,9 +241,6 @@ func (c *Cursor) walkForward(visit func(*Message) bool) Progress {
 			break
 		}
 		c.position = min(w.chunk.End, end)
-		if c.probe == nil {
-			c.ahead.passed(w)
-		}
 	}
 	return progress
 }

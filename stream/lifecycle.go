@@ -97,7 +97,6 @@ func newStore(e *engine.Engine, options Options) *Store {
 	s.running, s.stop = context.WithCancel(context.Background())
 	s.reclaimer.store, s.reclaimer.smallKeysCompacted = s, time.Now()
 	s.scrubber.requests = make(chan chan<- error)
-	s.ahead = make(chan aheadRequest, aheadRequests)
 	s.bookmarks.since = s.Now().UnixMicro()
 	s.ids.index = dedupe.NewIndex(e.Scan, dedupe.DefaultLimits)
 	s.tails.limit = int(e.Options().TailCacheBytes())
@@ -117,7 +116,6 @@ func (s *Store) startJobs() {
 	s.every(tidyInterval, s.sweepIDs)
 	s.every(tidyInterval, s.reclaimer.reclaim)
 	s.background.Go(s.scrubWhenAskedOrDue)
-	s.background.Go(s.readAheadUntilDone)
 }
 
 // every runs work at the interval until the store stops.

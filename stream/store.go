@@ -131,7 +131,6 @@ type Store struct {
 	pins      pinSet
 	bookmarks bookmarkSet
 	activity  activity
-	ahead     chan aheadRequest
 	// untidy and unsaved are the logs and groups that background work must visit.
 	untidy   workQueue[*Log]
 	unsaved  workQueue[*Group]
