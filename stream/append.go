@@ -32,6 +32,9 @@ func (w *write) append(p *pendingAppend, now int64) error {
 	} else {
 		w.extendTail(&change, b, p.records)
 	}
+	if b.First == 0 {
+		change.head.Began = b.Arrival
+	}
 	change.head.Next, change.head.Bytes, change.head.Newest = b.First+b.Count, change.head.Bytes+p.size, b.Arrival
 	w.changeLog(change)
 	return err

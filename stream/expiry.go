@@ -28,7 +28,7 @@ func (l *Log) scheduleExpiry(v *view) {
 	if e.timeline == nil { // a scrub can come before the first pass of tidying
 		e.timeline = l.store.clock.Timeline()
 	}
-	at := e.timeline.Time(v.front.Oldest) + v.policy.MaxAge.Microseconds()
+	at := e.timeline.Time(v.oldest()) + v.policy.MaxAge.Microseconds()
 	if l.expiryPlace == 0 {
 		heap.Push(&e.heap, expiry{at: at, log: l})
 		return

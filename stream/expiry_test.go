@@ -64,6 +64,7 @@ func TestAStartNeitherReadsNorWritesForLogsAtRest(t *testing.T) {
 	f.agedLogs(20)
 	f.advance(90 * time.Second)
 	f.settle()
+	f.agedLogs(20) // these are never tidied
 	f.reopen()
 	commits := f.pipeline.evaluated.Load()
 	for _, log := range f.Logs() {

@@ -66,8 +66,11 @@ func (l *Log) retainedView() (view, error) {
 
 func (v *view) exceeded(now clock.Reading) bool {
 	held := v.stats()
-	return v.settledBelow > held.First || v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: now.TimeOf(v.front.Oldest)}, now.Time)
+	return v.settledBelow > held.First || v.policy.Exceeded(retention.Span{Messages: held.Messages, Bytes: held.Bytes, Oldest: now.TimeOf(v.oldest())}, now.Time)
 }
+
+// oldest is the arrival time at the floor, or an earlier time.
+func (v *view) oldest() int64 { return max(v.front.Oldest, v.applied.Began) }
 
 // findCut walks the summaries from the floor, and reads only the chunks that
 // the floor is leaving and entering. It leaves the floor at a message, or at the end.

@@ -25,8 +25,9 @@ var samples = []struct {
 }{
 	{&Counters{Clean: true, Commit: 300, LastID: 2, NextAddress: 3, DeadBytes: 4, Scheduled: 5}, "01ac0202030405"},
 	{&Counters{Commit: 1, HighestStamp: 6, ErasedAt: 7, ScrubCommit: 8}, "000100000000060708"},
-	{&HeadRecord{Head: Head{Tally{1, 2, 3, 0}, 4, 5, 6, 0}, Options: LogOptions{Consumed: true, MinFilterBytes: 16}, Deleted: true}, "0c10010203040506"},
-	{&HeadRecord{Head: Head{Tally{1, 2, 3, 8}, 4, 5, 6, 7}}, "00000102030405060708"},
+	{&HeadRecord{Head: Head{Tally{1, 2, 3, 0}, 4, 5, 6, 0, 0}, Options: LogOptions{Consumed: true, MinFilterBytes: 16}, Deleted: true}, "0c10010203040506"},
+	{&HeadRecord{Head: Head{Tally{1, 2, 3, 8}, 4, 5, 6, 7, 0}}, "00000102030405060708"},
+	{&HeadRecord{Head: Head{Tally{1, 2, 300, 0}, 4, 5, 6, 0, 200}}, "00000102ac020405060000c801"},
 	{&Front{1, 2, 3, 4, 5, 6, Range{7, 8}}, "0102030405060708"},
 	{&Group{Log: 1, Position: 2, SuspectBelow: 3, PassedBytes: 4, Trimmed: 5, Name: "g", Settings: []byte("s")}, "010203040501670173"},
 	{&Word{Unsettled: 6, Unsent: 2, Failed: []Failure{{Bit: 2, Count: 1, Due: 9}}}, "0602020109"},

@@ -19,6 +19,8 @@ type Head struct {
 	Producers int64
 	// Placed follows the highest offset that a message has asked for, or is 0.
 	Placed int64
+	// Began is a time before which no message arrived, or 0. With it, a log need not be read to know that nothing has expired.
+	Began int64
 }
 
 // TailKeys covers the bursts of a log's tail. It starts at the sealed offset,
@@ -38,7 +40,8 @@ type LogOptions struct {
 //
 //	flags (async, transient, consumed, deleted), least filter bytes,
 //	next, bytes, newest, sealed, tail bytes, producers,
-//	and only if a message has asked for its offset: placed, skipped.
+//	placed, skipped, unless they and began are 0,
+//	began, unless it is 0.
 type HeadRecord struct {
 	Head
 	Options LogOptions
@@ -51,8 +54,11 @@ func (r *HeadRecord) Append(out []byte) []byte {
 	o := r.Options
 	out = appendNumbers(out, flagBits(o.Async, o.Transient, o.Consumed, r.Deleted), int64(o.MinFilterBytes),
 		r.Next, r.Bytes, r.Newest, r.Sealed, r.TailBytes, r.Producers)
-	if r.Placed > 0 {
+	if r.Placed > 0 || r.Began > 0 {
 		out = appendNumbers(out, r.Placed, r.Skipped)
+	}
+	if r.Began > 0 {
+		out = appendNumbers(out, r.Began)
 	}
 	return out
 }
@@ -65,6 +71,9 @@ func (r *HeadRecord) Decode(value []byte) error {
 	d.numbers(&r.Next, &r.Bytes, &r.Newest, &r.Sealed, &r.TailBytes, &r.Producers)
 	if len(d.data) > 0 {
 		d.numbers(&r.Placed, &r.Skipped)
+	}
+	if len(d.data) > 0 {
+		r.Began = d.number()
 	}
 	return d.err()
 }
