@@ -35,9 +35,9 @@ func (s *Store) timeOf(stamp int64) time.Time { return time.UnixMicro(s.clock.Ti
 
 // loadClock follows the loading of the logs, since in format 1 only their newest
 // stamps show whether the clock has gone back.
-func (s *Store) loadClock() error {
+func (s *Store) loadClock(logs []*Log) error {
 	highest := s.counters.HighestStamp
-	for _, log := range s.logs {
+	for _, log := range logs {
 		highest = max(highest, log.applied.Newest)
 	}
 	var record format.Clock

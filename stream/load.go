@@ -29,14 +29,15 @@ func (s *Store) load() error {
 			return err
 		}
 	}
-	for _, log := range s.untidy.waiting() {
+	logs := s.untidy.waiting() // all of them, in the order of their memory
+	for _, log := range logs {
 		for _, group := range log.groups {
 			if err := group.loadUnsettled(); err != nil {
 				return err
 			}
 		}
 	}
-	return s.loadClock()
+	return s.loadClock(logs)
 }
 
 func (s *Store) loadHead(key, value []byte) error {

@@ -16,6 +16,8 @@ type Metrics struct {
 	Duplicates int64
 	// Scheduled is how many scheduled entries are waiting now.
 	Scheduled int64
+	// Logs is how many logs there are, with the deleted ones that await removal.
+	Logs int64
 	// BytesWritten is what has been written to the write-ahead log and to tables.
 	BytesWritten int64
 	// DiskBytes is the size of the database.
@@ -49,6 +51,9 @@ func (s *Store) Metrics() Metrics {
 		SyncTime:      disk.SyncTime,
 		SyncsWithin:   disk.SyncsWithin,
 	}
+	s.logsMu.Lock()
+	metrics.Logs = int64(len(s.logs))
+	s.logsMu.Unlock()
 	if err := s.beginRead(); err != nil {
 		return metrics
 	}

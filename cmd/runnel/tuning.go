@@ -96,7 +96,7 @@ func nextCollection() <-chan struct{} {
 // roomToGrow is the least limit under which collecting costs no more than a fixed
 // share of allocating, however fast the heap grows, as it does at start-up and in imports.
 // A collection's cost follows the memory that has pointers, so a burst of bodies earns no room.
-func roomToGrow(live, withPointers int64) int64 { return live + min(live, withPointers)*2/3 }
+func roomToGrow(live, withPointers int64) int64 { return live + min(live, withPointers) }
 
 // collectorLimit stays clear of the memory that lasts. Very many connections or
 // streams outgrow any fixed limit, under which the collector would never rest.

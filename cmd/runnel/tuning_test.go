@@ -16,9 +16,9 @@ func TestOnlyLastingMemoryRaisesTheCollectorsLimit(t *testing.T) {
 }
 
 func TestAGrowingTopologyGetsRoomAtEachCollection(t *testing.T) {
-	equal(t, roomToGrow(900, 900), 1500)
-	equal(t, roomToGrow(900, 30), 920)
-	equal(t, roomToGrow(900, 2000), 1500)
+	equal(t, roomToGrow(900, 900), 1800)
+	equal(t, roomToGrow(900, 30), 930)
+	equal(t, roomToGrow(900, 2000), 1800)
 	collected := nextCollection()
 	runtime.GC()
 	<-collected

@@ -68,6 +68,9 @@ func (b *Broker) adoptOrphans() error {
 			}
 		}
 	}
+	if int64(len(owned)) == b.store.Metrics().Logs { // as it nearly always is, and the rest is slow for a million
+		return nil
+	}
 	slices.Sort(owned)
 	for _, log := range b.store.Logs() {
 		if _, found := slices.BinarySearch(owned, log.ID()); found || log.Options().Transient {
