@@ -240,7 +240,7 @@ func (b *Batch) Empty() bool {
 }
 
 // maxRetainedRecordBytes bounds the buffers that a Batch keeps for its next use.
-const maxRetainedRecordBytes = 1 << 20
+const maxRetainedRecordBytes = 2 << 20
 
 // maxRetainedSpecialRecords is about as many small messages as those buffers hold.
 const maxRetainedSpecialRecords = 8 << 10
