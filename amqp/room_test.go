@@ -58,7 +58,7 @@ func TestMessageThatDoesNotFitWaitsForRoom(t *testing.T) {
 }
 
 func TestAPublisherIsUnblockedOnlyOnceNothingHoldsItBack(t *testing.T) {
-	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+	onSmallVolume(t, func(_ *testing.T, server *amqptest.Server, setFree func(uint64)) {
 		server.Channel().DeclareQueue("q", nil)
 		publisher := server.Raw()
 		amqptest.Call[*wire.ConfirmSelectOk](publisher, 1, &wire.ConfirmSelect{})

@@ -18,7 +18,7 @@ func Reserve(t testing.TB) string {
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(err)
-	defer listener.Close()
+	defer func() { check(listener.Close()) }()
 	dialled, err := net.Dial("tcp", listener.Addr().String())
 	check(err)
 	t.Cleanup(func() { _ = dialled.Close() })
