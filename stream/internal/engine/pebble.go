@@ -128,8 +128,9 @@ func (e *Engine) handleBackgroundError(err error) {
 
 // splitTables keeps the schedule, the IDs of messages and each segment of payloads
 // in tables of their own, so that no other keys draw them into their compactions.
+// The recent IDs, which are in every flush, are kept from the pages of IDs likewise.
 func splitTables(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
-	for _, first := range [][]byte{format.KindScheduled.Key(), format.KindID.Key(), format.KindPayload.Key(0)} {
+	for _, first := range [][]byte{format.KindScheduled.Key(), format.KindID.Key(), format.RecentIDs().Lower, format.KindPayload.Key(0)} {
 		if bytes.Compare(start, first) < 0 {
 			return policy, first, nil
 		}
