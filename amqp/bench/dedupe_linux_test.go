@@ -29,7 +29,7 @@ func BenchmarkDedupeWindow(b *testing.B) {
 			report(b,
 				goal{unit: "msg/s", value: windowed},
 				goal{unit: "windowed/plain", value: windowed / plain, least: 0.5},
-				goal{unit: "added-MiB", value: windowedMiB - plainMiB, most: 192},
+				goal{unit: "added-MiB", value: windowedMiB - plainMiB, most: 256},
 			)
 		})
 	}

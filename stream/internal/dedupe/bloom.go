@@ -14,7 +14,7 @@ const (
 	maxFilterWords = 256
 	// minFilterIDs and filterGrowth keep a bucket that is filling from being read again and again.
 	minFilterIDs = 128
-	filterGrowth = 4
+	filterGrowth = 8
 	// bitsPerID are set for each ID.
 	bitsPerID = 5
 )

@@ -35,8 +35,8 @@ type Limits struct {
 	RecentCommits int
 }
 
-// DefaultLimits keep some 10 MiB of recent IDs, which make pages of 16.
-var DefaultLimits = Limits{RecentIDs: 16 * format.IDBuckets, RecentCommits: 16 << 10}
+// DefaultLimits keep some 20 MiB of recent IDs, which make pages of 32.
+var DefaultLimits = Limits{RecentIDs: 32 * format.IDBuckets, RecentCommits: 16 << 10}
 
 // Index is the IDs of all of a store's logs. A write calls Begin, then Has and
 // Add, then Save, and Accept once it can no longer fail. Until then, the next
