@@ -40,6 +40,8 @@ func (e *Entry) large() bool { return len(e.Body) > LargeBody }
 // The zero value is empty. It is not safe for concurrent use.
 type Batch struct {
 	appends []pendingAppend
+	// spare is what earlier uses have left beyond the length of appends.
+	spare buffers
 	// positions finds a log in appends, and latest is the last one found.
 	positions map[*Log]int
 	latest    int
@@ -135,6 +137,7 @@ func (b *Batch) pendingFor(log *Log) *pendingAppend {
 		// Growing by reslicing keeps the buffer that an earlier use left there.
 		b.appends = slices.Grow(b.appends, 1)[:position+1]
 		b.appends[position].log = log
+		b.spare.add(&b.appends[position], -1)
 	}
 	b.latest = position
 	return &b.appends[position]
@@ -240,29 +243,41 @@ func (b *Batch) Empty() bool {
 }
 
 // maxRetainedRecordBytes bounds the buffers that a Batch keeps for its next use.
+// It covers one that has grown to take a little over 1 MiB, as a fast publisher's does.
 const maxRetainedRecordBytes = 2 << 20
 
-// maxRetainedSpecialRecords is about as many small messages as those buffers hold.
+// maxRetainedSpecialRecords is about as many small messages as that publisher commits at once.
 const maxRetainedSpecialRecords = 8 << 10
 
+// buffers is the capacity of some appends' buffers.
+type buffers struct{ recordBytes, specialRecords int }
+
+func (b *buffers) add(p *pendingAppend, sign int) {
+	b.recordBytes += sign * cap(p.records)
+	b.specialRecords += sign * cap(p.special)
+}
+
 func (b *Batch) reset() {
-	retained, retainedSpecial := 0, 0
+	var used buffers
 	for index := range b.appends {
-		records := b.appends[index].records[:0]
-		retained += cap(records)
-		if retained > maxRetainedRecordBytes {
-			records = nil
+		p := &b.appends[index]
+		clear(p.special)
+		*p = pendingAppend{records: p.records[:0], special: p.special[:0]}
+		if used.recordBytes+cap(p.records) > maxRetainedRecordBytes {
+			p.records = nil
 		}
-		special := b.appends[index].special
-		clear(special)
-		retainedSpecial += cap(special)
-		if retainedSpecial > maxRetainedSpecialRecords {
-			special = nil
+		if used.specialRecords+cap(p.special) > maxRetainedSpecialRecords {
+			p.special = nil
 		}
-		b.appends[index] = pendingAppend{records: records, special: special[:0]}
+		used.add(p, 1)
+		b.spare.add(p, 1)
+	}
+	if b.spare.recordBytes > maxRetainedRecordBytes || b.spare.specialRecords > maxRetainedSpecialRecords {
+		clear(b.appends[len(b.appends):cap(b.appends)])
+		b.spare = used
 	}
 	clear(b.positions)
-	*b = Batch{appends: b.appends[:0], positions: b.positions}
+	*b = Batch{appends: b.appends[:0], spare: b.spare, positions: b.positions}
 }
 
 // Commit writes the batch and empties it, even if it fails. The ticket is

@@ -22,7 +22,7 @@ import (
 
 const (
 	// ReadShareBytes is what a fast publisher holds: a large read buffer, and the batch made from it.
-	ReadShareBytes = 2 << 20
+	ReadShareBytes = 3 << 20
 	// WriteBufferBytes carries hundreds of small deliveries in one system call.
 	WriteBufferBytes = 128 << 10
 	// MaxTransactionBytes is the most that one uncommitted transaction may hold.

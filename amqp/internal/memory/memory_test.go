@@ -43,7 +43,7 @@ func wantUnused(t *testing.T, b *Budget) {
 }
 
 func TestLargeBuffersRunOutAndComeBack(t *testing.T) {
-	b := NewBudget(Limits{TotalBytes: 32 * mebibyte})
+	b := NewBudget(Limits{TotalBytes: 48 * mebibyte})
 	var buffers []*WriteBuffer
 	for buffer := b.TakeWriteBuffer(); buffer != nil; buffer = b.TakeWriteBuffer() {
 		buffers = append(buffers, buffer)
@@ -52,7 +52,7 @@ func TestLargeBuffersRunOutAndComeBack(t *testing.T) {
 	for b.TakeReadShare() {
 		shares++
 	}
-	if use := b.Use(); use.Buffers != 8*mebibyte || shares != 2 {
+	if use := b.Use(); use.Buffers != 12*mebibyte || shares != 2 {
 		t.Errorf("%d shares and %d buffers count as %+v, want an eighth of the limit for each kind", shares, len(buffers), use)
 	}
 	for _, buffer := range buffers {
