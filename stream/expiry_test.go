@@ -65,6 +65,9 @@ func TestAStartNeitherReadsNorWritesForLogsAtRest(t *testing.T) {
 	f.advance(90 * time.Second)
 	f.settle()
 	f.agedLogs(20) // these are never tidied
+	var b Batch
+	check(t, b.AppendAt(f.createLog(LogOptions{}), newEntry("", []byte("copied")), 0, time.Time{}))
+	f.commit(&b)
 	f.reopen()
 	commits := f.pipeline.evaluated.Load()
 	for _, log := range f.Logs() {

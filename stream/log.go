@@ -30,7 +30,6 @@ type Log struct {
 	store    *Store
 	id       uint64
 	options  LogOptions
-	deleted  atomic.Bool
 	watchers watch.Index
 	// dedupeWindow is a time.Duration, or zero for none.
 	dedupeWindow atomic.Int64
@@ -45,6 +44,7 @@ type Log struct {
 	uncommitted bool
 	// destroyed is set, under Store.writing, once the head has been removed.
 	destroyed bool
+	deleted   atomic.Bool
 	// tidy belongs to whoever holds Store.tidying.
 	tidy tidyState
 	// queuedToTidy saves adding the log to Store.untidy at every append.

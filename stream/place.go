@@ -114,6 +114,9 @@ func (pl *placer) add(record []byte, special *specialRecord) error {
 		format.SetBodyAddress(record, pl.write.putLargeBody(special.largeBody))
 	}
 	encoded, size := format.OpenRecord(record)
+	if h.Next == 0 {
+		h.Began = max(arrival, h.Newest)
+	}
 	h.Tally = format.Tally{Next: offset + 1, Bytes: h.Bytes + size, Newest: max(arrival, h.Newest), Skipped: h.Skipped + offset - h.Next}
 	pl.added.Add(offset, h.Newest, encoded)
 	if pl.unsealedBytes() >= pl.write.store.options.ChunkBytes {
