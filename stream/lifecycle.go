@@ -98,7 +98,7 @@ func newStore(e *engine.Engine, options Options) *Store {
 	s.reclaimer.store, s.reclaimer.smallKeysCompacted = s, time.Now()
 	s.scrubber.requests = make(chan chan<- error)
 	s.bookmarks.since = s.Now().UnixMicro()
-	s.ids.index = dedupe.NewIndex(e.Scan, dedupe.DefaultLimits)
+	s.ids.index = dedupe.NewIndex(e.Scan, dedupe.LimitsFor(e.UnitBytes()))
 	s.tails.limit = int(e.Options().TailCacheBytes())
 	return s
 }

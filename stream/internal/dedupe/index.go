@@ -35,8 +35,11 @@ type Limits struct {
 	RecentCommits int
 }
 
-// DefaultLimits keep some 20 MiB of recent IDs, which make pages of 32.
-var DefaultLimits = Limits{RecentIDs: 32 * format.IDBuckets, RecentCommits: 16 << 10}
+// LimitsFor keeps a filing to about the size of a memtable, since no room on the
+// disk is reserved for it. One of 16 MiB gives pages of 32 IDs.
+func LimitsFor(memtableBytes int64) Limits {
+	return Limits{RecentIDs: int(memtableBytes / 32), RecentCommits: 16 << 10}
+}
 
 // Index is the IDs of all of a store's logs. A write calls Begin, then Has and
 // Add, then Save, and Accept once it can no longer fail. Until then, the next
