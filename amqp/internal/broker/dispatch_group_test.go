@@ -1,6 +1,8 @@
 package broker_test
 
 import (
+	"maps"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -59,6 +61,35 @@ func TestAStalledMemberNeverSendsWhatWasTakenBack(t *testing.T) {
 		if body, _ := next(t, stalled); body != "c" {
 			t.Errorf("once its socket had room, it sent %q", body)
 		}
+	})
+}
+
+func TestAHungActiveMemberIsReplacedThoughItsMessagesTimeOutInTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		t.Cleanup(f.stop)
+		f.declare(wire.Table{"x-queue-type": "stream"})
+		group := wire.Table{
+			"x-stream-group": "g", "x-single-active-consumer": true, "x-stream-retry-delays": "100ms", "x-stream-max-retries": int64(3),
+		}
+		impatient := maps.Clone(group)
+		impatient["x-consumer-timeout"] = int64(1000)
+		hung, standby := f.consume("s", 100, impatient), f.consume("s", 100, group)
+		var taken []string
+		for tick := range 100 {
+			if body := map[int]string{0: "a", 6: "b"}[tick]; body != "" {
+				f.send(nil, body)
+			}
+			next(t, hung)
+			_, err := standby.Deliver(func(d *broker.Delivery) bool {
+				taken = append(taken, string(d.Body))
+				return true
+			})
+			amqptest.Check(t, err)
+			time.Sleep(100 * time.Millisecond)
+		}
+		slices.Sort(taken)
+		amqptest.WantEqual(t, taken, []string{"a", "b"})
 	})
 }
 

@@ -97,7 +97,9 @@ func (d *dispatcher) assign(l *lane, m *stream.Message, as stream.Delivery) bool
 	receipt := Receipt{lane: l, offset: m.Offset}
 	alone := as.Failures > 0 && d.rules.goesAlone(m, as)
 	if d.singleActive {
-		return !d.outranked(d.active) && d.active.accept(receipt, as, alone)
+		// One that has timed out must come to hold nothing, or it would never be replaced.
+		draining := d.active.timedOut && d.active.holdings.count > 0
+		return !draining && !d.outranked(d.active) && d.active.accept(receipt, as, alone)
 	}
 	for start, end := 0, 0; start < len(d.members); start = end {
 		end = d.members[start].tierEnd
