@@ -195,6 +195,30 @@ func TestAPageEndsWithOneMarkerAndNoCancel(t *testing.T) {
 	})
 }
 
+func TestAPageThatEndsDuringACommitHasOneMarker(t *testing.T) {
+	server := amqptest.Start(t, amqptest.Options{})
+	c := server.Channel()
+	c.DeclareStream("room", amqp091.Table{"x-stream-flush": "async"})
+	c.DeclareStream("synced", nil)
+	transaction, err := c.Connection.Channel()
+	amqptest.Check(t, err)
+	amqptest.Check(t, transaction.Tx())
+	for range 20 {
+		page := c.Subscribe("room", 10, amqp091.Table{"x-stream-limit": 1, "x-stream-end": "marker"})
+		for _, queue := range []string{"room", "synced"} {
+			amqptest.Check(t, transaction.Publish("", queue, false, false, amqp091.Publishing{Body: []byte("hello")}))
+		}
+		amqptest.Check(t, transaction.TxCommit())
+		amqptest.Await(t, page)
+		marker := amqptest.Await(t, page)
+		amqptest.Check(t, marker.Ack(true))
+		amqptest.Check(t, c.Cancel(marker.ConsumerTag, false))
+		for extra := range page {
+			t.Fatalf("after the marker came %v", extra.Headers)
+		}
+	}
+}
+
 func TestArgumentsOfCursorsAndMarkersAreChecked(t *testing.T) {
 	server := amqptest.InMemory(t)
 	server.Channel().DeclareStream("room", nil)

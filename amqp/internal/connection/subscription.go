@@ -78,7 +78,7 @@ func (s *subscription) serve() (full bool) {
 		c.writer.schedule(s)
 	case progress == stream.Yielded:
 		s.setAside(&c.writer.scanning)
-	case progress == stream.Finished && c.consumers.answering:
+	case progress == stream.Finished && c.consumers.answering && !s.marked: // a marker is sent once, and no cancel follows it
 		s.setAside(&c.consumers.ended)
 	case progress == stream.Finished:
 		c.consumers.unlockFor(s.cancel)
