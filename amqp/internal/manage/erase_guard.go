@@ -13,7 +13,12 @@ func matchesAnything(condition filter.Filter) bool {
 	if condition == nil {
 		return true
 	}
-	message := &blankMessage{places: map[blankField]int{}}
+	return matchesAllWithSubject(condition, "") && matchesAllWithSubject(condition, "\xff")
+}
+
+// matchesAllWithSubject fixes the routing key, which every message has as text.
+func matchesAllWithSubject(condition filter.Filter, subject string) bool {
+	message := &blankMessage{places: map[blankField]int{}, subject: []byte(subject)}
 	for ; message.present < 1<<len(message.places); message.present++ {
 		if !condition.Match(message) || len(message.places) > maxFieldsTried {
 			return false
@@ -22,11 +27,12 @@ func matchesAnything(condition filter.Filter) bool {
 	return true
 }
 
-// blankMessage has no value that a filter can compare.
+// blankMessage has no value that a filter can compare, but for its subject.
 type blankMessage struct {
 	// places numbers the fields as they are first asked for, and present has a bit for each.
 	places  map[blankField]int
 	present int
+	subject []byte
 }
 
 // blankField is a header, a property or a kind of term.
@@ -58,6 +64,9 @@ func (m *blankMessage) Header(name string) filter.Value {
 }
 
 func (m *blankMessage) Property(property filter.Property) filter.Value {
+	if property == filter.PropertySubject {
+		return filter.Value{Type: filter.Text, Text: m.subject}
+	}
 	return m.value(blankField{sort: 'p', property: property})
 }
 

@@ -108,6 +108,7 @@ func TestARefusedErasureErasesNothing(t *testing.T) {
 		`"dry_run": false`: "at least one", `"key": ""`: "key", `"key": " "`: "key", `"key": "*"`: "key", `"id": ""`: "id", `"tags": "*"`: "tags",
 		`"tags": " * "`: "tags", `"sql": "n >"`: "sql", `"sql": "TRUE"`: "sql", `"sql": "1 = 1"`: "sql", `"sql": "n = 1 OR 2 > 1"`: "sql",
 		`"sql": "n IS NULL OR n IS NOT NULL"`: "sql", `"before": 2, "key": null`: "key", `"before": 2, "key": "*"`: "key", `"before": 2, "key": 7`: "key",
+		`"sql": "p.subject LIKE '%'"`: "sql", `"sql": "p.subject STARTSWITH ''"`: "sql", `"sql": "p.subject IS NOT NULL"`: "sql",
 		`"offsets": []`: "offsets", `"offsets": [0, -1]`: "offsets", `"offsets": [null]`: "offsets", `"offsets": [0.5]`: "offsets", `"offsets": 0`: "offsets",
 		`"before": -1`: "before", `"before": "2"`: "before", `"before": 2, "delayed": true`: "delayed", `"offsets": [0], "delayed": true`: "delayed",
 		`"before": 2, "dryrun": true`: "dryrun", `"before": 2, "dry_run": "true"`: "dry_run", `"before": 2, "dry_run": null`: "dry_run",
@@ -124,6 +125,10 @@ func TestARefusedErasureErasesNothing(t *testing.T) {
 	f.refused(404, "rom", eraseRoute, `{"stream": "rom", "before": 2}`)
 	f.refused(404, "not a stream", eraseRoute, `{"stream": "queue", "before": 2}`)
 	f.refused(400, "stream", "POST /api/scrub", `{"stream": "room"}`)
+
+	for _, narrow := range []string{"p.subject = ''", "p.subject STARTSWITH 'a'", "p.subject <> ''"} {
+		f.want(200, eraseRoute, `{"stream": "room", "dry_run": true, "sql": "`+narrow+`"}`)
+	}
 
 	const byKey = `{"stream": "room", "key": "u:eve"`
 	f.addUser("a", "management", "^room$", "", ".*").refused(401, "room.dead.g", eraseRoute, byKey+`}`)
