@@ -15,9 +15,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/asn1"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -165,15 +162,6 @@ func (a *Authenticator) byCertificate(state *tls.ConnectionState) (*User, error)
 		return nil, refusal.Forbidden.Errorf("guest may not log in by certificate")
 	}
 	return user, nil
-}
-
-// distinguishedName writes a subject as RFC 4514 does, in the certificate's own order, which Subject.String does not keep.
-func distinguishedName(certificate *x509.Certificate) string {
-	var names pkix.RDNSequence
-	if _, err := asn1.Unmarshal(certificate.RawSubject, &names); err != nil {
-		return certificate.Subject.String()
-	}
-	return names.String()
 }
 
 func (a *Authenticator) byPassword(ctx context.Context, c Credentials) (*User, error) {

@@ -49,3 +49,18 @@ func TestCertificatesNameStoredUsers(t *testing.T) {
 		}
 	})
 }
+
+func TestSubjectsAreWrittenAsRabbitMQWritesThem(t *testing.T) {
+	domain := asn1.ObjectIdentifier{0, 9, 2342, 19200300, 100, 1, 25}
+	certificate := &x509.Certificate{RawSubject: must(asn1.Marshal(pkix.RDNSequence{
+		{{Type: domain, Value: "example"}},
+		{{Type: domain, Value: "corp"}},
+		{{Type: asn1.ObjectIdentifier{0, 9, 2342, 19200300, 100, 1, 1}, Value: "a,CN=b"}},
+		{{Type: asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 9, 1}, Value: "svc@example.com"}},
+		{{Type: commonNameType, Value: "svc"}},
+	}))}
+	const want = `CN=svc,EMAILADDRESS=svc@example.com,UID=a\,CN=b,DC=corp,DC=example`
+	if got := distinguishedName(certificate); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
