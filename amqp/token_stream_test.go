@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -105,4 +106,22 @@ func TestTokensAndCertificatesOverTheStreamProtocol(t *testing.T) {
 	bob.await(streamwire.KeyMetadataUpdate)
 	bob.want(streamwire.AccessRefused, streamwire.KeySubscribe, subscription)
 	bob.want(streamwire.CannotChangeUser, streamwire.KeySASLAuthenticate, withToken(s.issuer.Sign("eve", "read:*/*")))
+}
+
+func TestATokenCannotHideAUserIDInAnInvalidMessage(t *testing.T) {
+	withTokens(t, func(t *testing.T, s tokenServer) {
+		from := func(user string) []byte { return append([]byte("\x00\x53\x73\xc0\x07\x02\x40\xa0\x03"), user...) }
+		noProperties, data := []byte("\x00\x53\x73\x45"), amqptest.Data("hello")
+		c, err := s.StreamAs("", s.Sign("ada", "write:*/room"), "/")
+		amqptest.Check(t, err)
+		c.DeclarePublisher(0, "", "room")
+		c.Queue(0,
+			streamwire.Entry{ID: 1, Data: slices.Concat(from("ada"), data)},
+			streamwire.Entry{ID: 2, Data: slices.Concat(from("bob"), data)},
+			streamwire.Entry{ID: 3, Data: slices.Concat(data, from("bob"))},
+			streamwire.Entry{ID: 4, Data: slices.Concat(from("bob"), noProperties, data)},
+		)
+		refused := streamwire.AccessRefused
+		amqptest.WantEqual(t, c.Outcomes(4), map[uint64]streamwire.Code{1: streamwire.OK, 2: refused, 3: refused, 4: refused})
+	})
 }

@@ -57,6 +57,7 @@ var samples = []struct {
 	{"plain text", "'hello'", "'hello'", false},
 	{"cut short", "005375 a0 09 'hi'", "005375 a0 09 'hi'", false},
 	{"properties after the body", "005375 a0 00 005373 45", "005375 a0 00 005373 45", false},
+	{"properties twice", "005373 45 005373 45 005375 a0 00", "005373 45 005373 45 005375 a0 00", false},
 	{"odd map", "005374 c1 02 01 40 005375 a0 00", "005374 c1 02 01 40 005375 a0 00", false},
 	{"endless array", "005372 c1 0e 02 a3 01 'x' f0 00000005 ffffffff 40", "005372 c1 0e 02 a3 01 'x' f0 00000005 ffffffff 40", false},
 }
@@ -95,6 +96,15 @@ func TestBodies(t *testing.T) {
 		equal(t, sample.name, string(envelope.Properties().Get(wire.Type)) == encodedType, sample.encodedBody)
 		equal(t, sample.name, string(envelope.RoutingKey()), "room")
 	}
+}
+
+func TestALargeBodyIsNeverTakenForSections(t *testing.T) {
+	var e Encoder
+	e.Encode(wire.NewEnvelope("", "room", wire.Properties(wire.NoProperties).With(wire.Type, []byte(encodedType))), nil, 300)
+	body := bytes.Repeat([]byte("x"), 300)
+	parts, _ := split(append(e.Skeleton, body...), Origin{})
+	equal(t, "invalid", parts.Invalid, false)
+	equal(t, "body", parts.Body, body)
 }
 
 func TestConvertsTo091(t *testing.T) {

@@ -23,6 +23,7 @@ type Encoder struct {
 type Gap struct{ At, Size int }
 
 // Encode encodes a stored message of either kind. The body is nil if it is stored apart.
+// It cannot be checked then, and so goes in a data section whatever its type says.
 func (e *Encoder) Encode(head, body []byte, bodySize int) {
 	e.Skeleton, e.Gaps = e.Skeleton[:0], e.Gaps[:0]
 	var s Stored
@@ -36,7 +37,7 @@ func (e *Encoder) Encode(head, body []byte, bodySize int) {
 	out = appendAnnotations(out, envelope)
 	out = appendProperties(out, properties)
 	out = appendApplicationProperties(out, properties.Headers())
-	if string(properties.Get(wire.Type)) != encodedType || len(body) == bodySize && !isBody(body) {
+	if string(properties.Get(wire.Type)) != encodedType || len(body) != bodySize || !isBody(body) {
 		out = appendSize(appendDescriptor(out, sectionData), codeBinary8, bodySize)
 	}
 	e.Skeleton, e.Gaps = out, append(e.Gaps, Gap{len(out), bodySize})

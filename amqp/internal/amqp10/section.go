@@ -100,12 +100,13 @@ type outline struct {
 
 // readOutline reports whether a message is valid. Inside a body it checks nothing, as nothing there is decoded.
 func readOutline(message []byte) (o outline, ok bool) {
+	hasProperties := false
 	for rest := message; len(rest) > 0; {
 		section, described := cutDescriptor(rest)
 		var v value
 		v, rest = cutValue(described)
 		switch {
-		case section == 0 || o.hasFooter || !fits(section, v):
+		case section == 0 || o.hasFooter || section == sectionProperties && hasProperties || !fits(section, v):
 			return o, false
 		case section == sectionData:
 			o.dataSections++
@@ -118,6 +119,7 @@ func readOutline(message []byte) (o outline, ok bool) {
 			return o, false
 		default:
 			o.bodyStart = len(message) - len(rest)
+			hasProperties = hasProperties || section == sectionProperties
 		}
 	}
 	return o, true

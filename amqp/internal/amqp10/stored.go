@@ -54,6 +54,8 @@ type Parts struct {
 	Head, Body []byte
 	// Bare is set if the message has nothing that a filter could read.
 	Bare bool
+	// Invalid is set if it is not valid AMQP 1.0. A lax reader may find properties in it even so.
+	Invalid bool
 }
 
 // Split divides any bytes into parts. It reuses the memory of the last head.
@@ -65,6 +67,7 @@ func (p *Parts) Split(message []byte, origin *Origin) {
 		form = formSameFrame
 	}
 	o, ok := readOutline(message)
+	p.Invalid = !ok
 	p.Bare = len(origin.FilterValue) == 0 && (o.bodyStart == 0 || !ok)
 	switch {
 	case !ok:

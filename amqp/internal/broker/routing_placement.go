@@ -108,8 +108,8 @@ func (pl *placer) plainEntry(m *Message, place *argument.Placement) stream.Entry
 func (p *Publisher) encodedEntry(message []byte) (stream.Entry, error) {
 	parts := &p.placer.parts
 	parts.Split(message, &amqp10.Origin{})
-	if len(parts.Head) > MaxPropertiesBytes {
-		return stream.Entry{}, refusal.Invalid.Errorf("all but the body of a message takes %d bytes: keep that within %d", len(parts.Head), MaxPropertiesBytes)
+	if err := checkEncoded(parts, p.allowedUser); err != nil {
+		return stream.Entry{}, err
 	}
 	var stored amqp10.Stored
 	stored.Read(parts.Head)

@@ -74,19 +74,24 @@ func (p *Producer) Check() error {
 	return q.explain(err)
 }
 
-// CheckMessage refuses a message for what precedes its body. RabbitMQ lets any
-// user-id through here, and clients count on that, so only a token is held to its own.
-func (p *Producer) CheckMessage(m *amqp10.Parts) error {
+// CheckMessage refuses a message for what precedes its body.
+func (p *Producer) CheckMessage(m *amqp10.Parts) error { return checkEncoded(m, p.allowed) }
+
+// checkEncoded holds only a token to its own user-id. RabbitMQ lets any through, and clients count on that.
+func checkEncoded(m *amqp10.Parts, user *auth.User) error {
 	if len(m.Head) > MaxPropertiesBytes {
 		return refusal.Invalid.Errorf("all but the body of a message takes %d bytes: keep that within %d", len(m.Head), MaxPropertiesBytes)
 	}
-	if m.Bare || p.allowed.Token == nil {
+	if user.Token == nil || user.HasTag(auth.Impersonator) {
 		return nil
+	}
+	if m.Invalid {
+		return refusal.Forbidden.Errorf("a token may publish only valid AMQP 1.0, since the user-id of anything else cannot be checked")
 	}
 	var stored amqp10.Stored
 	stored.Read(m.Head)
-	if claimed := stored.UserID(); len(claimed) > 0 && string(claimed) != p.allowed.Name && !p.allowed.HasTag(auth.Impersonator) {
-		return refusal.Forbidden.Errorf("user-id is '%.64s' but the authenticated user is '%s'", claimed, p.allowed.Name)
+	if claimed := stored.UserID(); len(claimed) > 0 && string(claimed) != user.Name {
+		return refusal.Forbidden.Errorf("user-id is '%.64s' but the authenticated user is '%s'", claimed, user.Name)
 	}
 	return nil
 }
