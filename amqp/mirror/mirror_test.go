@@ -16,6 +16,8 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/amqp/internal/amqptest"
+	"github.com/runnel/runnel/amqp/internal/auth"
+	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/streamwire"
 	"github.com/runnel/runnel/amqp/mirror"
 )
@@ -35,11 +37,16 @@ func newFixture(t *testing.T, streamProtocol bool) *fixture {
 	t.Parallel()
 	f := &fixture{T: t, source: amqptest.InMemory(t), target: amqptest.InMemory(t)}
 	f.from, f.to = f.source.Channel(), f.target.Channel()
-	f.options = mirror.Options{Source: asGuest(f.source.Address()), Target: asGuest(f.target.Address()), StreamProtocol: streamProtocol}
-	if streamProtocol {
+	f.options = mirror.Options{Target: asGuest(f.target.Address()), StreamProtocol: streamProtocol}
+	f.findSource()
+	return f
+}
+
+func (f *fixture) findSource() {
+	f.options.Source = asGuest(f.source.Address())
+	if f.options.StreamProtocol {
 		f.options.Source = asGuest(f.source.StreamAddress())
 	}
-	return f
 }
 
 func forProtocols(t *testing.T, test func(*fixture)) {
@@ -176,32 +183,51 @@ func TestASourceThatIsTrimmedPastTheMirror(t *testing.T) {
 }
 
 func TestStreamsThatRetentionHasEmptied(t *testing.T) {
-	f := newFixture(t, false)
-	expired := func(offset int64) amqp091.Publishing {
-		m := placed(offset, "old")
-		m.Headers["x-stream-at-time"] = 1000
-		return m
-	}
-	hourly := amqp091.Table{"x-max-age": "1h"}
-	f.from.DeclareStream("target", nil)
-	f.to.DeclareStream("target", hourly)
-	f.from.Send("", "target", expired(0), expired(1))
-	f.copies("target", 2)
-	f.copies("target", 0)
+	forProtocols(t, func(f *fixture) {
+		expired := func(offset int64) amqp091.Publishing {
+			m := placed(offset, "old")
+			m.Headers["x-stream-at-time"] = 1000
+			return m
+		}
+		hourly := amqp091.Table{"x-max-age": "1h"}
+		f.from.DeclareStream("target", nil)
+		f.to.DeclareStream("target", hourly)
+		f.from.Send("", "target", expired(0), expired(1))
+		f.copies("target", 2)
+		f.copies("target", 0)
 
-	f.from.DeclareStream("source", hourly)
-	f.to.DeclareStream("source", nil)
-	f.to.Send("", "source", expired(0))
-	f.from.Send("", "source", expired(0))
-	f.copies("source", 0)
-	f.from.Send("", "source", expired(1), expired(2))
-	f.fails("source", "offsets 1 to 2")
+		f.from.DeclareStream("source", hourly)
+		f.to.DeclareStream("source", nil)
+		f.to.Send("", "source", expired(0))
+		f.from.Send("", "source", expired(0))
+		f.copies("source", 0)
+		f.from.Send("", "source", expired(1), expired(2))
+		f.fails("source", "offsets 1 to 2")
 
-	// The way back exports from the offset that the last copy gave.
-	f.options.AcceptGaps = true
-	if progress, err := f.run("source"); err != nil || progress.Next != 1 {
-		f.Errorf("the next offset is given as %d, and a publish would get 1: %v", progress.Next, err)
-	}
+		// The way back exports from the offset that the last copy gave.
+		f.options.AcceptGaps = true
+		if progress, err := f.run("source"); err != nil || progress.Next != 1 {
+			f.Errorf("the next offset is given as %d, and a publish would get 1: %v", progress.Next, err)
+		}
+	})
+}
+
+func TestErasingTheNewestAtTheSourceDoesNotStopTheMirror(t *testing.T) {
+	forProtocols(t, func(f *fixture) {
+		f.from.DeclareStream("room", nil)
+		f.from.Send("", "room", placed(0, "kept"), placed(1, "erased"))
+		f.copies("room", 2)
+		f.source.Administer(func(b *broker.Broker) {
+			session, err := b.Open(&auth.User{Name: auth.Guest}, "/", nil)
+			amqptest.Check(f, err)
+			defer session.Close()
+			erased, err := session.Erase(f.Context(), broker.Erasure{Stream: "room", Offsets: []int64{1}})
+			amqptest.Check(f, err)
+			amqptest.WantEqual(f, erased.Streams["room"], 1)
+		})
+		f.findSource()
+		f.copies("room", 0)
+	})
 }
 
 func TestAHoleThatMayHideCompressedMessagesIsReported(t *testing.T) {

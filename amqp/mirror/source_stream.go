@@ -99,23 +99,24 @@ func (s *streamSource) givesArrivalTimes() bool { return true }
 
 func (s *streamSource) mayOmitMessages() bool { return false }
 
-// chunkOffsets returns the first offsets of the oldest and the newest chunk, or -1 for both.
-func (s *streamSource) chunkOffsets() (oldest, newest int64, err error) {
-	var stats streamwire.Stats
+// stats has the first offsets of the oldest and the newest chunk, or -1 for both.
+func (s *streamSource) stats() (stats streamwire.Stats, err error) {
 	err = s.asker.Call(streamwire.KeyStats, new(streamwire.Name(s.stream)), &stats)
-	return stats["first_chunk_id"], stats["committed_chunk_id"], s.explain(s.asker, err)
+	return stats, s.explain(s.asker, err)
 }
 
 func (s *streamSource) extent() (extent, error) {
 	c := s.asker
-	_, newest, err := s.chunkOffsets()
-	switch isRunnel := c.Server["product"] == "Runnel"; {
+	stats, err := s.stats()
+	newest := stats["committed_chunk_id"]
+	next, isRunnel := stats[streamwire.NextOffsetStat]
+	switch {
 	case err != nil:
 		return extent{}, err
-	case isRunnel && newest < 0: // retention may have emptied it
-		return extent{next: -1}, nil
-	case isRunnel || newest < 0: // in Runnel the newest chunk is the newest message
-		return extent{held: newest + 1, next: newest + 1}, nil
+	case isRunnel: // whose newest chunk is its newest message
+		return extent{held: newest + 1, next: next}, nil
+	case newest < 0:
+		return extent{}, nil
 	}
 	if err := s.subscribe(c, streamwire.Position{Anchor: streamwire.AtOffset, Value: newest}, 1); err != nil {
 		return extent{}, s.explain(c, err)
@@ -132,7 +133,8 @@ func (s *streamSource) extent() (extent, error) {
 }
 
 func (s *streamSource) holdsBefore(offset int64) (bool, error) {
-	oldest, _, err := s.chunkOffsets()
+	stats, err := s.stats()
+	oldest := stats["first_chunk_id"]
 	return oldest >= 0 && oldest < offset, err
 }
 

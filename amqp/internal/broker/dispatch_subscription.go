@@ -66,14 +66,17 @@ func (s *Subscription) Cancel() {
 	s.queue.removeConsumer(&s.options.ConsumerOptions)
 }
 
-// Span returns the oldest and newest offsets that a stream holds, or -1 for both.
-func (q *Queue) Span() (oldest, newest int64, err error) {
+// Span is the oldest and newest offsets that a stream holds, or -1 for both, and the offset that it gives next.
+type Span struct{ Oldest, Newest, Next int64 }
+
+// Span returns the stream's span.
+func (q *Queue) Span() (Span, error) {
 	held, err := q.logs[0].Stats()
 	if err != nil || held.Messages == 0 {
-		return -1, -1, q.explain(err)
+		return Span{-1, -1, held.Next}, q.explain(err)
 	}
-	newest, err = q.logs[0].Newest()
-	return held.First, newest, q.explain(err)
+	newest, err := q.logs[0].Newest()
+	return Span{held.First, newest, max(held.Next, newest+1)}, q.explain(err)
 }
 
 // Reached is where a feed at the position has in effect got to, since it is not woken for messages that it would pass over.

@@ -38,8 +38,8 @@ func (c *Connection) Describe() broker.ConnectionInfo {
 		if s.Active {
 			s.Offset = each.Reached(s.Offset+1) - 1
 		}
-		if oldest, newest, err := each.Queue().Span(); err == nil && s.Active && newest >= 0 {
-			s.Lag = max(0, newest-max(s.Offset, oldest-1))
+		if span, err := each.Queue().Span(); err == nil && s.Active && span.Newest >= 0 {
+			s.Lag = max(0, span.Newest-max(s.Offset, span.Oldest-1))
 		}
 		s.Offset = max(0, s.Offset)
 	}

@@ -113,13 +113,17 @@ func (c *Connection) handleStoreOffset(frame streamwire.Frame) error {
 }
 
 // stats gives offsets under the names of RabbitMQ's chunk IDs. Any message may start a chunk here.
+// Only the next offset, which RabbitMQ does not give, shows that the newest messages have gone.
 func (c *Connection) stats(name streamwire.Name) (streamwire.Stats, error) {
 	q, err := c.session.Stream(string(name))
 	if err != nil {
 		return nil, err
 	}
-	oldest, newest, err := q.Span()
-	return streamwire.Stats{"first_chunk_id": oldest, "last_chunk_id": newest, "committed_chunk_id": newest, "committed_offset": newest}, err
+	span, err := q.Span()
+	return streamwire.Stats{
+		"first_chunk_id": span.Oldest, "last_chunk_id": span.Newest, "committed_chunk_id": span.Newest, "committed_offset": span.Newest,
+		streamwire.NextOffsetStat: span.Next,
+	}, err
 }
 
 // knownVersions are those of the commands that a client sends on an open connection.

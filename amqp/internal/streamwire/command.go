@@ -23,6 +23,9 @@ type Properties map[string]string
 // Stats are a stream's figures.
 type Stats map[string]int64
 
+// NextOffsetStat is the one among Stats that only Runnel gives.
+const NextOffsetStat = "next_offset"
+
 func (f *Correlation) code(c *codec) { number(c, f, 4) }
 func (f *Code) code(c *codec)        { number(c, f, 2) }
 func (f *ID) code(c *codec)          { number(c, f, 1) }
