@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"log/slog"
 
 	"github.com/runnel/runnel/stream/internal/engine"
@@ -49,13 +50,30 @@ func (c *core) limitAside() {
 	c.mu.Lock()
 	healed := c.await(c.ctx, func() bool { return c.members.get(c.id).Voter })
 	c.mu.Unlock()
-	d := c.node.directory
-	bytes := d.asideBytes()
+	bytes := c.node.directory.asideBytes()
 	if !healed || bytes <= maxAsideUnits*c.engine.UnitBytes() {
 		return
 	}
 	c.logger.Info("deleting the damaged data, since this node has a sound copy again", "bytes", bytes)
-	if err := d.removeAside(); err != nil {
+	c.deleteAside()
+}
+
+// makeRoomAfter deletes what was set aside if a snapshot failed for lack of
+// room, so that the next may fit. The caller does not hold mu.
+func (c *core) makeRoomAfter(failure error) {
+	if !errors.Is(failure, errSnapshotTooLarge) {
+		return
+	}
+	bytes := c.node.directory.asideBytes()
+	if bytes == 0 {
+		return
+	}
+	c.node.complain(slog.LevelWarn, "deleting the data that was set aside, to make room for a snapshot", "bytes", bytes)
+	c.deleteAside()
+}
+
+func (c *core) deleteAside() {
+	if err := c.node.directory.removeAside(); err != nil {
 		c.node.complain(slog.LevelError, "cannot delete the damaged data", "error", err)
 	}
 }

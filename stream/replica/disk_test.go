@@ -253,6 +253,30 @@ func TestMuchDataThatWasSetAsideGoesOnceTheNodeHasHealed(t *testing.T) {
 	})
 }
 
+func TestDataThatWasSetAsideMakesWayForTheSnapshot(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		const storeBytes = 10 << 20
+		for range storeBytes >> 20 {
+			noise := make([]byte, 1<<20)
+			_, _ = rand.Read(noise) // it never fails
+			c.publish(string(noise))
+		}
+		time.Sleep(time.Second)
+		damaged := c.follower()
+		damaged.stop()
+		damaged.mayHeal = true
+		damaged.disk.damage(t, "SYNCED", "MANIFEST")
+		// An empty node is not low on this disk, but a second copy would fill it.
+		damaged.disk.capacity.Store(damaged.disk.usedBytes(dataDir) + storeBytes)
+		damaged.start()
+		damaged.awaitLog("setting the damaged data aside")
+		damaged.awaitVote()
+		damaged.awaitLog("to make room for a snapshot")
+		damaged.disk.capacity.Store(0)
+		c.verify(damaged)
+	})
+}
+
 func TestLeadStaysAmongDisksThatAreAboutAsFull(t *testing.T) {
 	withCluster(t, 3, func(t *testing.T, c *cluster) {
 		leader := c.leader()

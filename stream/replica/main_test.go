@@ -94,6 +94,8 @@ type process struct {
 type disk struct {
 	*vfs.MemFS
 	free atomic.Int64
+	// capacity, once set, makes the free space follow the files instead.
+	capacity atomic.Int64
 	// hung, while set, holds back the log's fsyncs until it is closed.
 	hung atomic.Pointer[chan struct{}]
 }
@@ -105,7 +107,27 @@ func newDisk(files *vfs.MemFS) *disk {
 }
 
 func (d *disk) GetDiskUsage(string) (vfs.DiskUsage, error) {
-	return vfs.DiskUsage{AvailBytes: uint64(d.free.Load()), TotalBytes: volumeBytes}, nil
+	free := d.free.Load()
+	if capacity := d.capacity.Load(); capacity > 0 {
+		free = max(0, capacity-d.usedBytes(dataDir))
+	}
+	return vfs.DiskUsage{AvailBytes: uint64(free), TotalBytes: volumeBytes}, nil
+}
+
+// usedBytes passes over files that go meanwhile, and counts each link to a file.
+func (d *disk) usedBytes(path string) (total int64) {
+	info, err := d.Stat(path)
+	if err != nil {
+		return 0
+	}
+	if !info.IsDir() {
+		return info.Size()
+	}
+	names, _ := d.List(path)
+	for _, name := range names {
+		total += d.usedBytes(d.PathJoin(path, name))
+	}
+	return total
 }
 
 func (d *disk) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {

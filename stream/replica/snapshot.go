@@ -36,6 +36,8 @@ const (
 	snapshotCopyBytes = 256 << 10
 )
 
+var errSnapshotTooLarge = errors.New("there is no room for the snapshot")
+
 // checkpointName matches the files of a checkpoint, and so no path that leads elsewhere.
 var checkpointName = regexp.MustCompile(`^(\d+\.sst|(MANIFEST|OPTIONS)-\d+|marker\.[\w.-]+)$`)
 
@@ -126,6 +128,7 @@ func (p patientConn) Write(data []byte) (int, error) {
 // receiveSnapshot stores a snapshot beside the data, and then stops the core to have it installed.
 func (c *core) receiveSnapshot(conn *peer.Conn, h hello) {
 	if err := c.beginReceiving(h); err != nil {
+		c.makeRoomAfter(err)
 		c.node.answer(conn, err)
 		return
 	}
@@ -139,6 +142,7 @@ func (c *core) receiveSnapshot(conn *peer.Conn, h hello) {
 	keep()
 	if err != nil {
 		c.node.complain(slog.LevelWarn, "a snapshot did not arrive whole", "error", errors.Join(err, c.node.directory.removeIncoming()))
+		c.makeRoomAfter(err)
 	}
 	c.mu.Lock()
 	c.receiving = err == nil
@@ -161,7 +165,7 @@ func (c *core) beginReceiving(h hello) error {
 		return errors.New("it leads the cluster")
 	case !c.room.fits(h.Bytes):
 		c.replaceIfThatFits(h.Bytes)
-		return fmt.Errorf("it has %d bytes free, which is too little for %d more", c.room.free, h.Bytes)
+		return fmt.Errorf("%w: it has %d bytes free, which is too little for %d more", errSnapshotTooLarge, c.room.free, h.Bytes)
 	}
 	c.receiving = true
 	return nil
@@ -203,7 +207,7 @@ func (c *core) receiveFiles(from io.Reader, staging *engine.Staging) error {
 			return fmt.Errorf("%w: %q is no file of a store", peer.ErrMalformed, file.Name)
 		}
 		if !c.measureRoom().fits(file.Bytes) {
-			return errors.New("there is no room for the rest of it")
+			return errSnapshotTooLarge
 		}
 		if err := staging.AddFile(file.Name, sizedReader{io.LimitReader(from, file.Bytes), file.Bytes, buffer}); err != nil {
 			return err
