@@ -132,13 +132,16 @@ func (c *core) awaitSuccessor(ctx context.Context, id uint64) error {
 	defer cancel()
 	caughtUp := c.await(ctx, func() bool {
 		c.followProgress()
-		return !c.leads() || !r.working() || r.replicating && c.journal.BytesAfter(r.match) <= handOverLagBytes
+		// One that has just started is heard from a moment before the link to it is up.
+		return !c.leads() || !r.willing() || r.working() && r.replicating && c.journal.BytesAfter(r.match) <= handOverLagBytes
 	})
 	switch {
 	case !c.leads():
 		return errNotLeader
-	case !r.working():
+	case !r.willing():
 		return fmt.Errorf("%w: node %s is down, is copying the store, or has no room on its disk", ErrRefused, r.Name)
+	case !r.working():
+		return fmt.Errorf("%w: node %s cannot be reached at %s", ErrRefused, r.Name, r.Address)
 	case !caughtUp:
 		return fmt.Errorf("%w: node %s is too far behind", ErrRefused, r.Name)
 	}

@@ -21,6 +21,9 @@ const (
 	// receiptInterval is how often the far end of a link writes a byte back. A link
 	// with none for downAfter is dialled anew, since TCP may take minutes to recover.
 	receiptInterval = time.Second
+	// unreachableAfter is how long dials to a member that is heard from may fail before that is logged.
+	// It outlasts a dial that began while the member was down.
+	unreachableAfter = handshakeTimeout + downAfter
 
 	// maxQueuedAppends leaves room for a full window, and for probes beside it.
 	maxQueuedAppends = 2 * maxAppendsInFlight
@@ -55,11 +58,14 @@ func (l *link) send(frame peer.Frame) {
 
 func (l *link) keepConnected() {
 	c, ctx := l.core, l.to.ctx
+	// explained is when the link was last up, or the member was silent, which is reason enough for it to be down.
+	explained := time.Now()
 	for ctx.Err() == nil {
 		conn, r, err := c.node.call(ctx, l.to.Address, hello{Purpose: l.purpose, To: l.to.ID})
 		c.mu.Lock()
 		c.learn(r.From.Members) // which is how a removed node finds out
 		foreign := r.From.Members != nil && r.From.Members.Cluster != c.known.Cluster
+		speaking := l.to.speaking()
 		c.mu.Unlock()
 		switch {
 		case err == nil:
@@ -67,10 +73,15 @@ func (l *link) keepConnected() {
 			c.mu.Lock()
 			c.raft.ReportUnreachable(l.to.ID)
 			c.mu.Unlock()
+			explained = time.Now()
 		case foreign:
 			c.node.complain(slog.LevelError, fmt.Sprintf("the node at the address of %s belongs to another cluster", l.to.Name), "address", l.to.Address)
 		case errors.Is(err, peer.ErrSecret):
 			c.node.complain(slog.LevelError, fmt.Sprintf("the node at the address of %s has another cluster secret", l.to.Name), "address", l.to.Address)
+		case !speaking:
+			explained = time.Now()
+		case time.Since(explained) >= unreachableAfter && ctx.Err() == nil:
+			c.node.complain(slog.LevelError, fmt.Sprintf("node %s is heard from, but cannot be reached at its address", l.to.Name), "address", l.to.Address, "error", err)
 		}
 		pause, cancel := context.WithTimeout(ctx, redialInterval)
 		l.redial.await(pause)

@@ -50,3 +50,30 @@ func TestBadMessageClosesOnlyItsLink(t *testing.T) {
 		equal(t, "the store, which nothing should have ended", leader.store.Load(), store)
 	})
 }
+
+func TestMemberThatCannotBeDialledIsNotCountedOn(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		leader := c.leader()
+		hidden, healthy := c.others(leader)[0], c.others(leader)[1]
+		hidden.stop()
+		check(t, hidden.open(func(*Options) { c.network.hide(hidden.name) }))
+		time.Sleep(time.Second)
+		equal(t, "whether the healthy follower is critical", healthy.Status().QuorumCritical, true)
+		is(t, leader.Remove(t.Context(), healthy.name), ErrRefused)
+		mentions(t, leader.Transfer(t.Context(), hidden.name), "cannot be reached")
+		leader.awaitLog("cannot be reached at its address\" node=" + leader.name + " address=" + hidden.name)
+		c.publish("after")
+	})
+}
+
+func TestTransferWaitsForALinkThatIsBeingDialled(t *testing.T) {
+	withCluster(t, 3, func(t *testing.T, c *cluster) {
+		leader, next := c.leader(), c.follower()
+		next.stop()
+		check(t, next.open(func(*Options) { c.network.hide(next.name) }))
+		time.Sleep(tickInterval)
+		time.AfterFunc(time.Second, func() { c.network.reveal(next.host) })
+		check(t, leader.Transfer(t.Context(), next.name))
+		equal(t, "whether it complained", leader.logs.has("cannot be reached"), false)
+	})
+}

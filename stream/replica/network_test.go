@@ -31,6 +31,20 @@ func (n *network) isolate(address string, on bool) {
 	n.changed.Broadcast()
 }
 
+// hide refuses those who dial an address, whose host can still dial out.
+func (n *network) hide(address string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.hosts, address)
+}
+
+// reveal lets a host be dialled.
+func (n *network) reveal(h *host) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.hosts[h.address] = h
+}
+
 // host is one process's listener and sockets.
 type host struct {
 	network  *network
@@ -45,9 +59,7 @@ func (n *network) listen(address string) *host {
 	h := &host{network: n, address: address, arrivals: make(chan net.Conn)}
 	h.alive, h.kill = context.WithCancel(context.Background())
 	h.listening, h.stopListening = context.WithCancel(h.alive)
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.hosts[address] = h
+	n.reveal(h)
 	return h
 }
 

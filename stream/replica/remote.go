@@ -45,11 +45,17 @@ type remote struct {
 
 func (r *remote) down() bool { return time.Since(r.heard) >= downAfter }
 
-// working reports whether the member could be counted on now. That ends as soon
-// as its socket closes, so that two are never stopped on the strength of each other.
-func (r *remote) working() bool {
-	return r.inbound[purposeControl] != nil && time.Since(r.heard) < electionTimeout && !r.pulse.Paused && !r.pulse.Copying
+// speaking reports whether the member is heard from now. That ends as soon as
+// its socket closes, so that two are never stopped on the strength of each other.
+func (r *remote) speaking() bool {
+	return r.inbound[purposeControl] != nil && time.Since(r.heard) < electionTimeout
 }
+
+// willing reports whether the member says that it takes entries.
+func (r *remote) willing() bool { return r.speaking() && !r.pulse.Paused && !r.pulse.Copying }
+
+// working reports whether the member could be counted on now, which needs a link to it as well.
+func (r *remote) working() bool { return r.willing() && r.control.up.Load() }
 
 func (c *core) down(id uint64) bool {
 	return id != c.id && (c.remotes[id] == nil || c.remotes[id].down())
