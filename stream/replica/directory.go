@@ -33,7 +33,8 @@ type directory struct {
 func engineOptions(store stream.Options) engine.Options {
 	return engine.Options{
 		Dir: store.Dir, FS: store.FS, Logger: store.Logger, Fatal: store.Fatal,
-		DiskFreeLimit: store.DiskFreeLimit, CacheBytes: store.CacheBytes, Compression: store.Compression, NoWAL: true,
+		DiskFreeLimit: store.DiskFreeLimit, CacheBytes: store.CacheBytes, MaxOpenFiles: store.MaxOpenFiles, Compression: store.Compression,
+		NoWAL: true,
 	}.WithDefaults()
 }
 
