@@ -14,12 +14,17 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 )
 
-// maxRefusalBytes is as much of an error's body as is worth reading.
-const maxRefusalBytes = 16 << 10
+const (
+	// maxRefusalBytes is as much of an error's body as is worth reading.
+	maxRefusalBytes = 16 << 10
+	// readyTimeout is how long one of several addresses may take to say that it is ready.
+	readyTimeout = 3 * time.Second
+)
 
 // api is a client of the HTTP address, for the length of one command.
 type api struct {
@@ -28,6 +33,8 @@ type api struct {
 	// base is the address in use, and spares are those to try if it cannot be reached.
 	base   apiAddress
 	spares []apiAddress
+	// chosen is set once a ready address has been looked for.
+	chosen bool
 	vhost  string
 }
 
@@ -126,8 +133,42 @@ func isNotFound(err error) bool {
 	return ok && refusal.status == http.StatusNotFound
 }
 
+// preferReady puts first the first address that is ready, if there is a choice. It does so only once.
+func (a *api) preferReady() {
+	if a.chosen || len(a.spares) == 0 {
+		return
+	}
+	a.chosen = true
+	addresses := append([]apiAddress{a.base}, a.spares...)
+	index := slices.IndexFunc(addresses, a.isReady)
+	if index > 0 {
+		a.base = addresses[index]
+		a.spares = slices.Delete(addresses, index, index+1)
+	}
+}
+
+func (a *api) isReady(address apiAddress) bool {
+	ctx, cancel := context.WithTimeout(a.ctx, readyTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String()+"/readyz", nil)
+	if err != nil {
+		return false
+	}
+	request.Close = true // so that the request that follows dials, and can move on if that fails
+	response, err := a.client.Do(request)
+	if err != nil {
+		return false
+	}
+	_ = response.Body.Close()
+	return response.StatusCode == http.StatusOK
+}
+
 // send moves on to the next address only if it could not connect, so no change is made twice.
 func (a *api) send(method, path string, body []byte) (*http.Response, error) {
+	// A probe is outside the API, and must not pass over the node that it is to judge.
+	if strings.HasPrefix(path, route()) {
+		a.preferReady()
+	}
 	for {
 		request, err := http.NewRequestWithContext(a.ctx, method, a.base.String()+path, bytes.NewReader(body))
 		if err != nil {
