@@ -18,6 +18,8 @@ const (
 	// reconnectTimeout is how long a command looks for a cluster's next leader. An election takes seconds.
 	reconnectTimeout = time.Minute
 	reconnectPause   = 100 * time.Millisecond
+	// maxLoginRetries is how often a login that has worked before is tried again when it seems to be refused.
+	maxLoginRetries = 4
 )
 
 // session is an AMQP connection with one channel.
@@ -40,6 +42,9 @@ func isLost(err error) bool {
 	return lost
 }
 
+// loginError is a refused login or vhost. The client says the same of a socket that drops during the handshake.
+type loginError struct{ error }
+
 // openSession connects to the first node that answers.
 func openSession(c *cli.Context) (*session, error) {
 	t, err := readTarget(c)
@@ -61,6 +66,7 @@ func openSession(c *cli.Context) (*session, error) {
 func reopenSession(c *cli.Context, cause error) (*session, error) {
 	note(c, "%v; connecting again", cause)
 	deadline := time.Now().Add(reconnectTimeout)
+	retries := 0
 	for {
 		select {
 		case <-c.Done():
@@ -68,6 +74,11 @@ func reopenSession(c *cli.Context, cause error) (*session, error) {
 		case <-time.After(reconnectPause):
 		}
 		s, err := openSession(c)
+		_, refused := errors.AsType[loginError](err)
+		if refused && retries < maxLoginRetries {
+			retries++
+			continue
+		}
 		if !isLost(err) || time.Now().After(deadline) {
 			return s, err
 		}
@@ -91,9 +102,9 @@ func (t target) connect(c *cli.Context, node targetNode) (*session, error) {
 	switch refusal, _ := errors.AsType[*amqp091.Error](err); {
 	case err == nil:
 	case errors.Is(err, amqp091.ErrCredentials):
-		return nil, fmt.Errorf("%s refused the login of %q: check the user and password in --url", node.address(), node.uri.Username)
+		return nil, loginError{fmt.Errorf("%s refused the login of %q: check the user and password in --url", node.address(), node.uri.Username)}
 	case errors.Is(err, amqp091.ErrVhost):
-		return nil, fmt.Errorf("%s has no vhost %q that %q may use", node.address(), node.uri.Vhost, node.uri.Username)
+		return nil, loginError{fmt.Errorf("%s has no vhost %q that %q may use", node.address(), node.uri.Vhost, node.uri.Username)}
 	case refusal != nil && refusal.Server:
 		return nil, explain(err)
 	default:
