@@ -22,6 +22,8 @@ const (
 	maxIdleLinks = 32
 	// idleLinkTime is how long it keeps them.
 	idleLinkTime = time.Minute
+	// maxStall is how long a client may take nothing before it is dropped, as on the leader.
+	maxStall = time.Minute
 )
 
 // errNotSent marks a request that never left this node, and so can go to the next leader.
@@ -133,8 +135,36 @@ func (p *proxy) forward(w http.ResponseWriter, r *http.Request, body *requestBod
 		ErrorLog:      p.server.ErrorLog,
 		FlushInterval: -1,
 	}
-	reverse.ServeHTTP(w, outgoing)
+	response := patientResponse{w}
+	reverse.ServeHTTP(response, outgoing)
+	if sent {
+		response.setDeadline(time.Now().Add(maxStall)) // for what net/http still holds
+	}
 	return sent
+}
+
+// patientResponse gives each write a deadline of its own, as a whole response may rightly take hours.
+// There is none between writes, where HTTP/2 would enforce it too.
+type patientResponse struct{ http.ResponseWriter }
+
+func (w patientResponse) Write(data []byte) (int, error) {
+	w.setDeadline(time.Now().Add(maxStall))
+	defer w.setDeadline(time.Time{})
+	return w.ResponseWriter.Write(data)
+}
+
+// FlushError is how an http.ResponseController flushes.
+func (w patientResponse) FlushError() error {
+	w.setDeadline(time.Now().Add(maxStall))
+	defer w.setDeadline(time.Time{})
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+// Unwrap is how an http.ResponseController finds the other methods.
+func (w patientResponse) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w patientResponse) setDeadline(at time.Time) {
+	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(at) // not every writer has deadlines
 }
 
 // requestContext lets a request outlive the term only if it may itself be what ends the term.
