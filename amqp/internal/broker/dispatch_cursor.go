@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel/runnel/amqp/internal/amqp10"
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/stream"
 )
@@ -33,6 +34,13 @@ type cursorConsumer struct {
 	alarm    *time.Timer
 	watcher  *stream.Watcher
 	delivery Delivery
+
+	// visit and takeNext are the methods deliverFirst and deliverNext, kept so that passing them does not allocate.
+	visit    func(*stream.Message) bool
+	takeNext func(head, body []byte) bool
+	// send is set during Deliver. Following is the message that deliverNext shows to it, which has no size or time.
+	send      func(*Delivery) bool
+	following stream.Message
 }
 
 func (q *Queue) consumeByCursor(options *ConsumerOptions, reading argument.Reading) (*cursorConsumer, error) {
@@ -40,6 +48,7 @@ func (q *Queue) consumeByCursor(options *ConsumerOptions, reading argument.Readi
 		queue: q, options: options, timestamps: reading.Timestamps,
 		credit: options.Prefetch, remaining: cmp.Or(reading.Limit, math.MaxInt64),
 	}
+	c.visit, c.takeNext = c.deliverFirst, c.deliverNext
 	var err error
 	c.cursor, err = q.newCursor(reading)
 	if err != nil {
@@ -97,23 +106,11 @@ func locate(log *stream.Log, position argument.Position) (int64, error) {
 }
 
 func (c *cursorConsumer) Deliver(send func(*Delivery) bool) (stream.Progress, error) {
-	d, before := &c.delivery, c.remaining
+	before := c.remaining
+	c.send = send
 	// Even with no credit it reads, to learn of its end or of the stream's deletion.
-	progress, err := c.cursor.Read(func(m *stream.Message) bool {
-		if c.credit == 0 || c.remaining == 0 {
-			return false
-		}
-		d.show(c.queue, m)
-		d.Headers = appendStreamHeaders(d.Headers[:0], m, c.timestamps)
-		d.Receipt = Receipt{offset: c.delivered}
-		if !send(d) {
-			return false
-		}
-		c.delivered++
-		c.credit--
-		c.remaining--
-		return true
-	})
+	progress, err := c.cursor.ReadBursts(c.visit, c.takeNext)
+	c.send, c.following = nil, stream.Message{} // which points into the store's memory
 	c.queue.countDelivered(before - c.remaining)
 	switch {
 	case errors.Is(err, stream.ErrDeleted) || c.remaining == 0:
@@ -125,6 +122,42 @@ func (c *cursorConsumer) Deliver(send func(*Delivery) bool) (stream.Progress, er
 		c.setAlarm()
 	}
 	return progress, c.queue.explain(err)
+}
+
+// deliverFirst sends a message, if there is credit for it.
+func (c *cursorConsumer) deliverFirst(m *stream.Message) bool {
+	if c.credit == 0 || c.remaining == 0 {
+		return false
+	}
+	d := &c.delivery
+	d.show(c.queue, m)
+	d.Headers = appendStreamHeaders(d.Headers[:0], m, c.timestamps)
+	c.following.Offset = m.Offset + 1
+	return c.sendDelivery()
+}
+
+// deliverNext sends the message after the last, unless it needs its time or converting. This case decides the speed of a replay.
+func (c *cursorConsumer) deliverNext(head, body []byte) bool {
+	if c.credit == 0 || c.remaining == 0 || c.timestamps || amqp10.IsStored(head) {
+		return false
+	}
+	d, m := &c.delivery, &c.following
+	m.Head, m.Body = head, body
+	d.Message, d.Headers = m, d.Headers[:0].AppendInteger(offsetHeader, m.Offset)
+	sent := c.sendDelivery()
+	m.Offset++
+	return sent
+}
+
+func (c *cursorConsumer) sendDelivery() bool {
+	c.delivery.Receipt = Receipt{offset: c.delivered}
+	if !c.send(&c.delivery) {
+		return false
+	}
+	c.delivered++
+	c.credit--
+	c.remaining--
+	return true
 }
 
 func (c *cursorConsumer) setAlarm() {

@@ -182,6 +182,10 @@ func (p Properties) appendEdited(out []byte, set Headers, remove []string) []byt
 	if len(set) == 0 && !p.Has(HeadersTable) {
 		return append(out, p...)
 	}
+	if flags := bigEndian.Uint16(p); flags < HeadersTable.flag() { // no table, and nothing before its place
+		out = bigEndian.AppendUint32(bigEndian.AppendUint16(out, flags|HeadersTable.flag()), uint32(len(set)))
+		return append(append(out, set...), p[2:]...)
+	}
 	start, end := p.span(HeadersTable)
 	out = bigEndian.AppendUint16(out, bigEndian.Uint16(p)|HeadersTable.flag())
 	out = append(append(out, p[2:start]...), 0, 0, 0, 0)
