@@ -48,10 +48,14 @@ type writer struct {
 	// one of the broker's turns for long scans.
 	serving, scanning []*subscription
 	// limit is where gathering stops.
-	limit    int
+	limit int
+	// Deliveries are gathered in one of these, if it could be borrowed.
 	borrowed *memory.WriteBuffer
-	spare    []byte
-	wrote    bool
+	wide     *memory.WideBuffer
+	// behind is set if the last round gathered much, as in a replay, so that the next asks for a wide buffer.
+	behind bool
+	spare  []byte
+	wrote  bool
 }
 
 func (w *writer) init(c *Connection) {
@@ -228,12 +232,14 @@ func (w *writer) deliver(hasTurn bool) (more bool) {
 func (w *writer) serveRound() {
 	out := &w.gathered
 	w.limit = modestWriteBytes
-	borrowed := len(out.bytes) < modestWriteBytes && w.borrow()
-	if borrowed {
+	var buffer []byte
+	if len(out.bytes) < modestWriteBytes {
+		buffer = w.borrow()
+	}
+	if buffer != nil {
 		small := out.bytes
-		out.bytes = w.borrowed[:0]
-		out.bytes = append(out.bytes, small...)
-		w.limit = memory.WriteBufferBytes
+		out.bytes = append(buffer[:0], small...)
+		w.limit = len(buffer)
 		w.keep(small)
 	}
 	served := 0
@@ -243,37 +249,7 @@ func (w *writer) serveRound() {
 	left := copy(w.serving, w.serving[served:])
 	clear(w.serving[left:])
 	w.serving = w.serving[:left]
-}
-
-func (w *writer) borrow() bool {
-	if w.borrowed == nil {
-		w.borrowed = w.connection.options.Memory.TakeWriteBuffer()
-	}
-	return w.borrowed != nil
-}
-
-func (w *writer) giveBack() {
-	if w.borrowed != nil {
-		w.connection.options.Memory.GiveWriteBuffer(w.borrowed)
-		w.borrowed = nil
-	}
-}
-
-// keep saves a small buffer for later frames.
-func (w *writer) keep(buffer []byte) {
-	if cap(buffer) <= keptOutputBytes && cap(buffer) > cap(w.spare) {
-		w.spare = buffer[:0]
-	}
-}
-
-// release ends the use of an output. What is left of a borrowed buffer may look
-// small, but must not be kept: another connection has it next.
-func (w *writer) release(out *output) {
-	if w.borrowed == nil {
-		w.keep(out.bytes)
-	}
-	out.discard(w.connection.account)
-	w.giveBack()
+	w.behind = len(out.bytes) >= memory.WriteBufferBytes/2
 }
 
 func (w *writer) send(out output) error {
@@ -309,7 +285,7 @@ func (w *writer) sendBody(pending pendingBody) error {
 
 // write sends more than a buffer holds in pieces, so that a slow client's progress shows.
 func (w *writer) write(bytes []byte) error {
-	pieceBytes := 2 * memory.WriteBufferBytes
+	pieceBytes := wideRoundBytes
 	if len(bytes) > pieceBytes {
 		pieceBytes = memory.ProgressBytes / 2
 	}

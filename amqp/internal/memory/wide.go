@@ -5,7 +5,7 @@ import "sync"
 // wideBufferUnits write buffers hold a chunk of 1 MiB, and what was gathered before it.
 const wideBufferUnits = 9
 
-// WideBuffer takes the place of a WriteBuffer for a delivery that must be whole before any of it is sent.
+// WideBuffer takes the place of a WriteBuffer for a replay, and for a delivery that must be whole before any of it is sent.
 type WideBuffer [wideBufferUnits * WriteBufferBytes]byte
 
 var wideBuffers = sync.Pool{New: func() any { return new(WideBuffer) }}
