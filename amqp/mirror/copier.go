@@ -113,7 +113,7 @@ func (c *copier) checkTargetEnd(next int64) error {
 	if err := c.lookAtSource(); err != nil {
 		return err
 	}
-	if c.seen.next >= 0 && next > c.seen.next {
+	if next > c.seen.next {
 		return fmt.Errorf("%w: %q has reached offset %d there, which the source has not", ErrOtherMessages, c.Stream, next-1)
 	}
 	return nil

@@ -31,7 +31,6 @@ type extent struct {
 	// held is the offset after the last that a reader would get, or 0 if it would get none.
 	held int64
 	// next is the offset that the stream gives next, which is higher if its newest messages have gone.
-	// It is -1 if the source does not say.
 	next int64
 }
 

@@ -93,6 +93,25 @@ func TestAHungActiveMemberIsReplacedThoughItsMessagesTimeOutInTurn(t *testing.T)
 	})
 }
 
+func TestAnActiveMemberThatNobodyCanReplaceKeepsItsPrefetchAfterATimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		t.Cleanup(f.stop)
+		f.declare(wire.Table{"x-queue-type": "stream"})
+		only := f.consume("s", 100, wire.Table{
+			"x-stream-group": "g", "x-single-active-consumer": true, "x-stream-max-retries": int64(0), "x-consumer-timeout": int64(1000),
+		})
+		f.send(nil, "lost")
+		next(t, only)
+		time.Sleep(2 * time.Second)
+		for _, want := range []string{"a", "b"} {
+			f.send(nil, want)
+			body, _ := next(t, only)
+			amqptest.WantEqual(t, body, want)
+		}
+	})
+}
+
 func TestANewTimeoutHoldsForWhatWasTakenBefore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)

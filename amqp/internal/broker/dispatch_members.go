@@ -97,8 +97,8 @@ func (d *dispatcher) assign(l *lane, m *stream.Message, as stream.Delivery) bool
 	receipt := Receipt{lane: l, offset: m.Offset}
 	alone := as.Failures > 0 && d.rules.goesAlone(m, as)
 	if d.singleActive {
-		// One that has timed out must come to hold nothing, or it would never be replaced.
-		draining := d.active.timedOut && d.active.holdings.count > 0
+		// One that has timed out must come to hold nothing, if another is to replace it.
+		draining := d.active.timedOut && d.active.holdings.count > 0 && d.firstResponsive() >= 0
 		return !draining && !d.outranked(d.active) && d.active.accept(receipt, as, alone)
 	}
 	for start, end := 0, 0; start < len(d.members); start = end {
@@ -126,9 +126,13 @@ func (d *dispatcher) chooseActive() {
 	}
 	d.active = nil
 	if d.singleActive && len(d.members) > 0 {
-		responsive := slices.IndexFunc(d.members, func(m *member) bool { return !m.timedOut })
-		d.active = d.members[max(0, responsive)]
+		d.active = d.members[max(0, d.firstResponsive())]
 	}
+}
+
+// firstResponsive is the index of the first member that has not timed out, or -1.
+func (d *dispatcher) firstResponsive() int {
+	return slices.IndexFunc(d.members, func(m *member) bool { return !m.timedOut })
 }
 
 // staysActive makes a takeover wait for what the member holds, which keeps the
