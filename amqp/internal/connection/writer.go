@@ -238,7 +238,7 @@ func (w *writer) serveRound() {
 	}
 	if buffer != nil {
 		small := out.bytes
-		out.bytes = append(buffer[:0], small...)
+		out.bytes = buffer[:copy(buffer, small)]
 		w.limit = len(buffer)
 		w.keep(small)
 	}
