@@ -224,7 +224,8 @@ func (v value) entries(yield func(key, entry value) bool) {
 // get returns the first entry of a map whose key is that text.
 func (v value) get(name string) value {
 	for key, entry := range v.entries {
-		if key.isText() && string(key.data) == name {
+		// Converting passes over a foreign value too, and so would show a later one under the same key.
+		if key.isText() && string(key.data) == name && entry.kind != kindForeign {
 			return entry
 		}
 	}
