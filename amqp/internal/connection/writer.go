@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/memory"
+	"github.com/runnel/runnel/amqp/internal/transport"
 	"github.com/runnel/runnel/amqp/internal/wire"
 )
 
@@ -34,10 +35,8 @@ type writer struct {
 	// tryWrite never waits. It is nil if the socket cannot do that.
 	tryWrite func([]byte) int
 
-	// working is set by the goroutine that may use the rest: the writer's except
-	// while it rests, and the reader's while it writes inline. A writer that finds
-	// it set leaves turnedAway set, and the reader wakes it when it has finished.
-	working, turnedAway atomic.Bool
+	// Whoever has the duty may use the rest.
+	duty transport.Duty
 	// gathered is the output of the round that is under way.
 	gathered output
 	// paused is set if the last round found deliveries paused.
@@ -63,7 +62,6 @@ func (w *writer) init(c *Connection) {
 	if c.socket.CanTryWrite() {
 		w.tryWrite = c.socket.TryWrite
 	}
-	w.working.Store(true)
 	w.woken, w.drained, w.ended = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
 	w.wake = func() { signal(w.woken) }
 }

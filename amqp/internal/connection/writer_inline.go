@@ -5,19 +5,18 @@ package connection
 const maxInlineRounds = 4
 
 // writeInline does a resting writer's work on the reader's goroutine, as far as
-// the socket takes it without waiting, and wakes the writer for the rest. Waking
-// another thread for each ack costs more than sending the deliveries that the
-// ack frees (runnel bench's replay and open-room).
+// the socket takes it without waiting, and wakes the writer for the rest
+// (runnel bench's replay and open-room).
 func (w *writer) writeInline() {
-	began := w.tryWrite != nil && w.working.CompareAndSwap(false, true)
+	began := w.tryWrite != nil && w.duty.Borrow()
 	if !began {
 		w.wake()
 		return
 	}
 	more := true
 	defer func() {
-		w.working.Store(false)
-		if more || w.turnedAway.Load() {
+		missed := w.duty.Return()
+		if more || missed {
 			w.wake()
 		}
 	}()
@@ -51,14 +50,7 @@ func (w *writer) sendAtOnce(out *output) bool {
 
 // rest waits to be woken, and lets the reader write inline meanwhile.
 func (w *writer) rest() error {
-	w.working.Store(false)
-	for began := false; !began; {
-		<-w.woken
-		// This comes first, so that a reader that is at work is sure to see it.
-		w.turnedAway.Store(true)
-		began = w.working.CompareAndSwap(false, true)
-	}
-	w.turnedAway.Store(false)
+	w.duty.Rest(w.woken)
 	out := w.leftOver
 	if out == nil {
 		return nil
