@@ -143,6 +143,10 @@ func (c *Cursor) Read(visit func(*Message) bool) (Progress, error) {
 	return c.read(v, visit)
 }
 
+// Yield is for a visitor that can take little more. The read then ends with the stored
+// chunk that it is in, instead of searching on for a message that would be declined.
+func (c *Cursor) Yield() { c.budget = 0 }
+
 // ReadBursts is Read with a quicker way for messages that arrived together. Once
 // visit has taken one, a cursor with no filter may offer those that follow it
 // to takeNext instead. Each has the next offset and the same time, and is not

@@ -47,6 +47,29 @@ func TestSummariesSkipChunks(t *testing.T) {
 	equal(t, "runs after trimming", f.countKeys(format.KindRun.Of(log.id)), 0)
 }
 
+func TestAVisitorCanEndAReadWithItsChunk(t *testing.T) {
+	f := newFixture(t, Options{ChunkBytes: 4 << 10})
+	log := f.createLog(LogOptions{})
+	var b Batch
+	for offset := range 3000 {
+		b.Append(log, newEntry(fmt.Sprint("value-", offset%1000), make([]byte, 40)))
+	}
+	f.commit(&b)
+	cursor, err := log.NewCursor(CursorOptions{Selection: having(false, "value-500")})
+	check(t, err)
+	for _, want := range []int64{500, 1500, 2500} {
+		var got []int64
+		progress, err := cursor.Read(func(m *Message) bool {
+			got = append(got, m.Offset)
+			cursor.Yield()
+			return true
+		})
+		check(t, err)
+		equal(t, "progress", progress, Yielded)
+		equalSlices(t, "matches", got, []int64{want})
+	}
+}
+
 func TestSingleAppendsAreMergedIntoChunks(t *testing.T) {
 	f := newFixture(t, Options{})
 	log := f.createLog(LogOptions{Async: true})
