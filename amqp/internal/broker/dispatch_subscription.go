@@ -176,6 +176,13 @@ func (f *Feed) readFiltered(visit func(*stream.Message) bool) (stream.Progress, 
 	return progress, err
 }
 
+// Yield ends the Read that is under way soon, if the feed is skipping what does not match.
+func (f *Feed) Yield() {
+	if f.Filtered() && !f.dense {
+		f.cursor.Yield()
+	}
+}
+
 // Committed returns the highest offset that may be read.
 func (f *Feed) Committed() (int64, error) {
 	held, err := f.queue.logs[0].Stats()

@@ -1,8 +1,6 @@
 package streamconnection
 
 import (
-	"time"
-
 	"github.com/runnel/runnel/amqp/internal/amqp10"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/streamwire"
@@ -20,8 +18,8 @@ const (
 )
 
 // chunker turns stored messages into deliver frames, copying each once. A chunk
-// is messages with consecutive offsets from one commit. It ends once it has
-// targetBytes, but not inside a publish frame that fits.
+// is messages with consecutive offsets that arrived in one millisecond. It ends
+// once the round is full, but not inside a publish frame that fits.
 type chunker struct {
 	outgoing
 	// visit and takeNext are the methods add and addNext, kept so that passing them does not allocate.
@@ -45,7 +43,8 @@ type chunker struct {
 	start, inserted int
 	messages        int
 	offset          int64
-	arrived         time.Time
+	// arrived is in milliseconds, which is all that a chunk can say.
+	arrived int64
 	// quickEnd is how far addNext may fill the buffer with no more than its own checks.
 	quickEnd int
 	// frameStart is where the latest publish frame began, and gapStart where fillers did, if they end the chunk.
@@ -68,7 +67,10 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 	k.model = streamwire.Chunk{Version: s.version, Subscription: s.request.ID}
 	progress, err = feed.Read(k.visit, k.takeNext)
 	k.closeChunk()
-	k.feed = nil
+	if progress == stream.Yielded && k.credit == 0 {
+		progress = stream.Stopped // it waits for credit, not for a turn to scan
+	}
+	k.feed, k.stopped = nil, k.stopped || progress == stream.Stopped
 	if err == nil && k.rewind >= 0 {
 		err = feed.MoveTo(k.rewind)
 	}
@@ -153,7 +155,7 @@ func (k *chunker) add(m *stream.Message) bool {
 
 // joins reports whether a message belongs in the open chunk.
 func (k *chunker) joins(m *stream.Message, sameFrame bool) bool {
-	return k.messages > 0 && m.Offset == k.offset+int64(k.messages) && m.Time().Equal(k.arrived) && (sameFrame || len(k.bytes)-k.start < targetBytes && !k.full())
+	return k.messages > 0 && m.Offset == k.offset+int64(k.messages) && m.Time().UnixMilli() == k.arrived && (sameFrame || !k.full())
 }
 
 // fits reports whether the open chunk can take an entry of that size. If not, and
@@ -183,12 +185,15 @@ func (k *chunker) openChunk(m *stream.Message, held int) bool {
 		return false
 	}
 	k.credit--
+	if k.credit == 0 {
+		k.feed.Yield()
+	}
 	k.maxMessages = streamwire.MaxChunkMessages
 	if k.cautious > 0 {
 		k.cautious--
 		k.maxMessages = maxCautiousMessages
 	}
-	k.start, k.offset, k.arrived = len(k.bytes), m.Offset, m.Time()
+	k.start, k.offset, k.arrived = len(k.bytes), m.Offset, m.Time().UnixMilli()
 	k.frameStart, k.gapStart = mark{}, mark{}
 	k.bytes = k.bytes[:k.start+headBytes]
 	return true
@@ -203,7 +208,7 @@ func (k *chunker) closeChunk() {
 		k.cutAt(k.gapStart)
 	}
 	chunk := builtChunk{Chunk: k.model, start: k.start, end: len(k.bytes)}
-	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived.UnixMilli(), k.messages
+	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived, k.messages
 	chunk.Bytes = chunk.end - chunk.start - chunk.HeadBytes() + k.inserted
 	k.chunks = append(k.chunks, chunk)
 	k.messages, k.inserted, k.quickEnd = 0, 0, 0

@@ -208,10 +208,10 @@ func (c *Connection) guard(work func() error) (err error) {
 	return work()
 }
 
-// send queues a frame.
+// send queues a frame of the reader's.
 func (c *Connection) send(key streamwire.Key, contents ...streamwire.Content) {
 	c.locked(func() { c.output = streamwire.Append(c.output, key, contents...) })
-	c.writer.wake()
+	c.writer.owe()
 }
 
 // respond queues the answer to a request. The content may be nil.

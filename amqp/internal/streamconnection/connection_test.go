@@ -139,3 +139,18 @@ func TestOpenAndMetadataNameTheNodeThatWasAsked(t *testing.T) {
 		amqptest.Check(t, c.Close())
 	}
 }
+
+func TestOnlyTheAnswerThatLeavesAConnectionUnusedIsHeldBack(t *testing.T) {
+	amqptest.WithStream(t, amqp.Options{}, func(t *testing.T, s amqptest.StreamScene) {
+		held := func(key sw.Key) bool {
+			start := time.Now()
+			s.Must(key, new(sw.ID(0)), nil)
+			return time.Since(start) > 0
+		}
+		s.Subscribe(0, fromFirst, 1, nil)
+		amqptest.WantEqual(t, []bool{held(sw.KeyUnsubscribe), held(sw.KeyDeletePublisher)}, []bool{false, true})
+		s.DeclarePublisher(0, "", "room")
+		s.Subscribe(0, fromFirst, 1, nil)
+		amqptest.WantEqual(t, []bool{held(sw.KeyDeletePublisher), held(sw.KeyUnsubscribe)}, []bool{false, true})
+	})
+}

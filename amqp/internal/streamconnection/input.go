@@ -71,11 +71,16 @@ func (in *input) next() (streamwire.Frame, error) {
 			return streamwire.Frame{}, mistakef(streamwire.FrameTooLarge, "a frame of %d bytes is over the limit of %d", needed, in.maxFrameBytes)
 		case needed <= int64(len(unread)):
 			in.start += int(needed)
-			return streamwire.ParseFrame(unread[:needed])
+			frame, err := streamwire.ParseFrame(unread[:needed])
+			if frame.Key != streamwire.KeyCredit {
+				c.writer.handOver()
+			}
+			return frame, err
 		}
 		if err := c.commit(); err != nil {
 			return streamwire.Frame{}, err
 		}
+		c.writer.writeInline()
 		if err := in.makeRoom(int(needed)); err != nil {
 			return streamwire.Frame{}, err
 		}

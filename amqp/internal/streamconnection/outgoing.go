@@ -21,17 +21,21 @@ const (
 	wideTargetBytes = 320 << 10
 )
 
-// outgoing is the deliver frames of one round. It holds a buffer only until they are sent.
+// outgoing is what one round sends. It holds a buffer only until then.
 type outgoing struct {
 	connection *Connection
-	bytes      []byte
+	// frames are the answers and confirms, which go first, and bytes the deliver frames.
+	frames, bytes []byte
+	// framesSent and bytesSent are how much of each the reader has sent.
+	framesSent, bytesSent int
 	// The bytes lie in one of these, if it could be borrowed.
 	borrowed *memory.WriteBuffer
 	wide     *memory.WideBuffer
 	// stuck is set once the buffer has been found too small.
 	stuck bool
-	// behind is set if the round before reached the target, as in a replay, so that this one asks for a wide buffer.
-	behind bool
+	// stopped is set if this round has left messages unread. Behind is set if the
+	// round before did, as in a replay, so that this one asks for a wide buffer.
+	stopped, behind bool
 
 	chunks []builtChunk
 	// insertions are the large bodies. Each is read from the store twice, a part
@@ -113,7 +117,7 @@ func (o *outgoing) release() {
 	if o.wide != nil {
 		budget.GiveWideBuffer(o.wide)
 	}
-	behind := len(o.bytes) >= targetBytes
+	behind := o.stopped && len(o.bytes) >= modestWriteBytes
 	o.dropInsertions(0)
 	chunks := o.chunks[:0]
 	if cap(chunks) > keptChunks {
@@ -123,14 +127,14 @@ func (o *outgoing) release() {
 }
 
 // send writes the frames and then the chunks. If a body cannot be read, it sends none of the chunks.
-func (o *outgoing) send(frames []byte) error {
-	if err := o.write(frames); err != nil {
+func (o *outgoing) send() error {
+	if err := o.write(o.frames[o.framesSent:]); err != nil {
 		return err
 	}
 	if err := o.finishChunks(); err != nil {
 		return err
 	}
-	start := 0
+	start := o.bytesSent
 	for _, each := range o.insertions {
 		if err := o.write(o.bytes[start:each.at]); err != nil {
 			return err
@@ -144,6 +148,22 @@ func (o *outgoing) send(frames []byte) error {
 	return o.write(o.bytes[start:])
 }
 
+// sendAtOnce sends what the socket takes without waiting, and reports whether that was all. If not, send does the rest.
+func (o *outgoing) sendAtOnce() bool {
+	socket := o.connection.socket
+	if len(o.frames) > 0 {
+		o.framesSent = socket.TryWrite(o.frames)
+	}
+	if o.framesSent < len(o.frames) || len(o.insertions) > 0 {
+		return false
+	}
+	if len(o.bytes) > 0 {
+		_ = o.finishChunks() // only a large body can fail
+		o.bytesSent = socket.TryWrite(o.bytes)
+	}
+	return o.bytesSent == len(o.bytes)
+}
+
 // write sends more than an ordinary round in pieces, so that a slow client's progress shows.
 func (o *outgoing) write(bytes []byte) error {
 	for piece := range slices.Chunk(bytes, 4*memory.WriteBufferBytes) {
@@ -154,7 +174,7 @@ func (o *outgoing) write(bytes []byte) error {
 	return nil
 }
 
-// finishChunks writes the head of each.
+// finishChunks writes the head of each that has none yet.
 func (o *outgoing) finishChunks() error {
 	insertions := o.insertions
 	for index := range o.chunks {
@@ -172,6 +192,7 @@ func (o *outgoing) finishChunks() error {
 		chunk.CRC = uint32(sum.with(o.bytes[start:chunk.end]))
 		chunk.PutHead(o.bytes[chunk.start:])
 	}
+	o.chunks = o.chunks[:0]
 	return nil
 }
 

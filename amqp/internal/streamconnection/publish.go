@@ -110,6 +110,7 @@ func (c *Connection) deletePublisher(id streamwire.ID) error {
 		return errNoPublisher
 	}
 	p.Close()
+	c.pauseIfUnused()
 	return nil
 }
 

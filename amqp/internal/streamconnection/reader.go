@@ -108,6 +108,7 @@ func (c *Connection) awaitRoom() error {
 	if c.waitingBytes() <= maxOutputBytes {
 		return nil
 	}
+	c.writer.handOver()
 	if err := c.settle(); err != nil {
 		return err
 	}

@@ -179,3 +179,18 @@ func (c *Connection) logRarely(message string, cause error) {
 		c.log(slog.LevelWarn, message, cause)
 	}
 }
+
+// unusedPause is many times what a client takes to act on the answer to a metadata request.
+const unusedPause = 2 * time.Millisecond
+
+// pauseIfUnused holds back the answer that leaves a connection with no publisher and
+// no subscription. RabbitMQ's Go client closes the connection on that answer, but may
+// meanwhile give it to a consumer or producer that is starting, which then fails. The
+// pause lets one that starts as the other ends find the connection still in use.
+func (c *Connection) pauseIfUnused() {
+	var unused bool
+	c.locked(func() { unused = len(c.publishers)+len(c.subscriptions) == 0 })
+	if unused {
+		time.Sleep(unusedPause)
+	}
+}

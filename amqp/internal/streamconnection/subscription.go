@@ -160,6 +160,7 @@ func (c *Connection) unsubscribe(id streamwire.ID) error {
 		return mistakef(streamwire.SubscriptionDoesNotExist, "no subscription has that ID")
 	}
 	s.Cancel()
+	c.pauseIfUnused()
 	return nil
 }
 
@@ -176,12 +177,13 @@ func (c *Connection) removeSubscription(id streamwire.ID) *subscription {
 
 func (s *subscription) listed() bool { return s.connection.subscriptions[s.request.ID] == s }
 
-// resume has the writer read a feed. The caller holds the connection's lock, as for pause and schedule.
+// resume has a feed read. The caller is the reader, and holds the connection's lock, as for pause and schedule.
 func (s *subscription) resume(feed *broker.Feed) {
 	if s.listed() {
 		s.feed = feed
 		s.position.Store(feed.Position())
 		s.schedule()
+		s.connection.writer.owe()
 	}
 }
 
@@ -193,20 +195,31 @@ func (s *subscription) pause() {
 	s.feed, s.update = nil, nil
 }
 
-func (s *subscription) schedule() {
-	if c := s.connection; !s.scheduled && s.feed != nil {
-		s.scheduled = true
-		c.ready = append(c.ready, s)
-		c.writer.wake()
+// schedule gives the subscription a place in the next round, and reports whether it needed one.
+func (s *subscription) schedule() bool {
+	if s.scheduled || s.feed == nil {
+		return false
 	}
+	s.scheduled = true
+	s.connection.ready = append(s.connection.ready, s)
+	return true
+}
+
+// scheduleWithCredit is schedule for a caller without the lock. It passes over a subscription that has no credit.
+func (s *subscription) scheduleWithCredit() bool {
+	if s.credit.Load() <= 0 {
+		return false
+	}
+	s.connection.mu.Lock()
+	defer s.connection.mu.Unlock()
+	return s.schedule()
 }
 
 // wake has the writer serve the subscription, if that has credit. Any goroutine may call it.
 func (s *subscription) wake() {
-	if c := s.connection; s.credit.Load() > 0 {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		s.schedule()
+	scheduled := s.scheduleWithCredit()
+	if scheduled {
+		s.connection.writer.wake()
 	}
 }
 
@@ -225,7 +238,8 @@ func (c *Connection) handleCredit(frame streamwire.Frame) error {
 	// With credit in hand, it is scheduled already or has nothing to send.
 	credit := s.credit.Add(int64(chunks))
 	if credit-int64(chunks) <= 0 {
-		s.wake()
+		s.scheduleWithCredit()
+		c.writer.owe()
 	}
 	return nil
 }

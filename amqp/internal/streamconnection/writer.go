@@ -6,6 +6,7 @@ import (
 
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/streamwire"
+	"github.com/runnel/runnel/amqp/internal/transport"
 	"github.com/runnel/runnel/stream"
 )
 
@@ -25,7 +26,15 @@ type writer struct {
 	heartbeatInterval time.Duration
 	heartbeatDue      atomic.Bool
 
-	// The rest is the goroutine's own. Spare takes the place of the output that it takes.
+	// These are the reader's. Owed is set while it has left work and has not woken the writer.
+	owed         bool
+	inlineRounds uint
+
+	// Whoever has the duty may use the rest.
+	duty transport.Duty
+	// leftOver is set if the reader could not send all of a round.
+	leftOver bool
+	// spare takes the place of the output that a round takes.
 	spare []byte
 	wrote bool
 	// turns are those of this round, and scanning the subscriptions that wait for one of the broker's turns to scan.
@@ -109,29 +118,46 @@ func (w *writer) stopHeartbeats() {
 
 func (w *writer) loop() error {
 	for {
-		frames, last := w.gather(w.wait())
-		err := w.chunks.send(frames)
-		w.chunks.release()
-		if last || err != nil {
+		mayScan := w.wait()
+		if w.leftOver {
+			w.leftOver = false
+			if err := w.send(); err != nil {
+				return err
+			}
+		}
+		more, last := w.gather(mayScan)
+		if more {
+			w.wake()
+		}
+		if err := w.send(); last || err != nil {
 			return err
 		}
-		if cap(frames) <= keptOutputBytes {
-			w.spare = frames[:0]
-		}
 	}
+}
+
+func (w *writer) send() error {
+	defer w.endRound()
+	return w.chunks.send()
+}
+
+func (w *writer) endRound() {
+	if frames := w.chunks.frames; cap(frames) <= keptOutputBytes {
+		w.spare = frames[:0]
+	}
+	w.chunks.release()
 }
 
 // wait returns when there is work, and reports whether it has taken a turn to scan.
 func (w *writer) wait() (mayScan bool) {
 	if len(w.scanning) == 0 {
-		<-w.woken
+		w.duty.Rest(w.woken)
 		return false
 	}
 	return w.connection.options.Broker.BeginScanUnless(w.woken)
 }
 
 // gather takes the output, and builds chunks for as many subscriptions as the buffer has room for.
-func (w *writer) gather(mayScan bool) (frames []byte, last bool) {
+func (w *writer) gather(mayScan bool) (more, last bool) {
 	c := w.connection
 	if mayScan {
 		defer c.options.Broker.EndScan()
@@ -140,7 +166,7 @@ func (w *writer) gather(mayScan bool) (frames []byte, last bool) {
 	if streamGone {
 		c.dropGone()
 	}
-	w.serveTurns()
+	more = w.serveTurns()
 	w.wrote = w.wrote || len(frames) > 0 || !w.chunks.empty()
 	if w.heartbeatDue.Load() {
 		w.heartbeatDue.Store(false)
@@ -150,7 +176,8 @@ func (w *writer) gather(mayScan bool) (frames []byte, last bool) {
 		w.wrote = false
 		w.heartbeats.Load().Reset(w.heartbeatInterval)
 	}
-	return frames, last
+	w.chunks.frames = frames
+	return more, last
 }
 
 // take starts a round. The output and the feeds are taken at one moment, so no
@@ -187,32 +214,34 @@ func (w *writer) addTurn(s *subscription) {
 }
 
 // serveTurns builds chunks until the buffer is full. Those who missed their turn come first next time.
-func (w *writer) serveTurns() {
+// It reports whether it has scheduled any for another round.
+func (w *writer) serveTurns() (more bool) {
 	c := w.connection
 	defer clear(w.turns)
 	for index, each := range w.turns {
 		if c.alive.Err() != nil {
-			return
+			return more
 		}
 		s := each.subscription
 		progress, err := w.chunks.build(s, each.feed)
 		if w.chunks.full() {
 			for _, missed := range w.turns[index+1:] {
-				missed.subscription.wake()
+				more = missed.subscription.scheduleWithCredit() || more
 			}
 		}
 		switch {
 		case s.unlessGone(err) != nil:
 			c.Interrupt(err)
 		case progress == stream.Stopped:
-			s.wake()
+			more = s.scheduleWithCredit() || more
 		case progress == stream.Yielded:
 			w.addScan(s)
 		}
 		if w.chunks.full() {
-			return
+			return more
 		}
 	}
+	return more
 }
 
 func (w *writer) addScan(s *subscription) {

@@ -124,6 +124,9 @@ func (s *Socket) IgnoreArrivals(ignore bool) {
 	}
 }
 
+// NoteBusy is for a reader that works much for the few bytes that it moves, and so may not wait again for long.
+func (s *Socket) NoteBusy() { s.poller.moved(heavyBytes) }
+
 func (s *Socket) countSent(bytes int) {
 	s.sent.Add(int64(bytes))
 	s.poller.moved(bytes)
