@@ -1,6 +1,8 @@
 package streamconnection
 
 import (
+	"time"
+
 	"github.com/runnel/runnel/amqp/internal/amqp10"
 	"github.com/runnel/runnel/amqp/internal/broker"
 	"github.com/runnel/runnel/amqp/internal/streamwire"
@@ -18,8 +20,8 @@ const (
 )
 
 // chunker turns stored messages into deliver frames, copying each once. A chunk
-// is messages with consecutive offsets that arrived in one millisecond. It ends
-// once the round is full, but not inside a publish frame that fits.
+// is messages with consecutive offsets and one time. It ends once the round
+// is full, but not inside a publish frame that fits.
 type chunker struct {
 	outgoing
 	// visit and takeNext are the methods add and addNext, kept so that passing them does not allocate.
@@ -43,8 +45,7 @@ type chunker struct {
 	start, inserted int
 	messages        int
 	offset          int64
-	// arrived is in milliseconds, which is all that a chunk can say.
-	arrived int64
+	arrived         time.Time
 	// quickEnd is how far addNext may fill the buffer with no more than its own checks.
 	quickEnd int
 	// frameStart is where the latest publish frame began, and gapStart where fillers did, if they end the chunk.
@@ -155,7 +156,13 @@ func (k *chunker) add(m *stream.Message) bool {
 
 // joins reports whether a message belongs in the open chunk.
 func (k *chunker) joins(m *stream.Message, sameFrame bool) bool {
-	return k.messages > 0 && m.Offset == k.offset+int64(k.messages) && m.Time().UnixMilli() == k.arrived && (sameFrame || !k.full())
+	return k.messages > 0 && m.Offset == k.offset+int64(k.messages) && k.sharesTime(m.Time()) && (sameFrame || !k.full())
+}
+
+// sharesTime lets a replay join the commits of one millisecond, which is all that a
+// chunk's time says, since each chunk costs a credit and so a round.
+func (k *chunker) sharesTime(arrived time.Time) bool {
+	return arrived.Equal(k.arrived) || k.behind && arrived.UnixMilli() == k.arrived.UnixMilli()
 }
 
 // fits reports whether the open chunk can take an entry of that size. If not, and
@@ -193,7 +200,7 @@ func (k *chunker) openChunk(m *stream.Message, held int) bool {
 		k.cautious--
 		k.maxMessages = maxCautiousMessages
 	}
-	k.start, k.offset, k.arrived = len(k.bytes), m.Offset, m.Time().UnixMilli()
+	k.start, k.offset, k.arrived = len(k.bytes), m.Offset, m.Time()
 	k.frameStart, k.gapStart = mark{}, mark{}
 	k.bytes = k.bytes[:k.start+headBytes]
 	return true
@@ -208,7 +215,7 @@ func (k *chunker) closeChunk() {
 		k.cutAt(k.gapStart)
 	}
 	chunk := builtChunk{Chunk: k.model, start: k.start, end: len(k.bytes)}
-	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived, k.messages
+	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived.UnixMilli(), k.messages
 	chunk.Bytes = chunk.end - chunk.start - chunk.HeadBytes() + k.inserted
 	k.chunks = append(k.chunks, chunk)
 	k.messages, k.inserted, k.quickEnd = 0, 0, 0

@@ -15,19 +15,23 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
-func TestAChunkJoinsTheCommitsOfOneMillisecond(t *testing.T) {
+func TestAReplayJoinsTheCommitsOfOneMillisecond(t *testing.T) {
 	amqptest.WithStream(t, amqp.Options{}, func(t *testing.T, s amqptest.StreamScene) {
-		s.Send(amqptest.Entries(0, 3, 0)...)
-		first := time.Now().UnixMilli()
+		s.Send(amqptest.Entries(0, 100, 1000)...)
+		s.Send(amqptest.Entries(100, 3, 0)...)
+		second := time.Now().UnixMilli()
 		time.Sleep(900 * time.Microsecond)
-		s.Publish(0, amqptest.Entries(3, 4, 0)...)
+		s.Publish(0, amqptest.Entries(103, 4, 0)...)
 		time.Sleep(100 * time.Microsecond)
-		s.Publish(0, amqptest.Entries(7, 1, 0)...)
+		s.Publish(0, amqptest.Entries(107, 1, 0)...)
 		s.Subscribe(0, fromFirst, 10, nil)
-		for _, want := range [][3]int64{{0, 7, first}, {7, 1, first + 1}} {
+		for _, want := range [][3]int64{{0, 100, second - 1000}, {100, 7, second}, {107, 1, second + 1}} {
 			chunk := s.Chunk()
 			amqptest.WantEqual(t, [3]int64{chunk.Offset, int64(chunk.Messages), chunk.Milliseconds}, want)
 		}
+		// A short read keeps them apart.
+		s.Subscribe(1, sw.Position{Anchor: sw.AtOffset, Value: 100}, 10, nil)
+		s.WantChunks([2]int{100, 3}, [2]int{103, 4}, [2]int{107, 1})
 	})
 }
 
