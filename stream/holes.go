@@ -22,19 +22,6 @@ func (v *view) floorMayBeAtHole() bool {
 	return !v.floorAtMessage && v.front.Floor < min(v.holeSpan().End, v.visible.Next)
 }
 
-// Count returns how many retained messages have offsets from first up to, but
-// not including, end. The log may not be a consumed one.
-func (l *Log) Count(first, end int64) (int64, error) {
-	v, err := l.retainedView()
-	if err != nil {
-		return 0, err
-	}
-	if first <= v.front.Floor && end >= v.visible.Next {
-		return v.stats().Messages, nil
-	}
-	return l.count(v, format.Range{First: max(first, v.front.Floor), End: min(end, v.visible.Next)})
-}
-
 // count counts the messages at visible offsets. It reads only where there may
 // be holes, and there it counts nothing for a chunk that has been pruned.
 func (l *Log) count(v view, offsets format.Range) (int64, error) {

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/runnel/runnel/stream/internal/format"
 )
 
 // held returns the messages that the log should show.
@@ -108,7 +110,9 @@ func (h *logHistory) compareCounts(model *logModel) {
 	log, held := h.Log(model.id), offsetsOf(model.held())
 	first := h.random.Int64N(int64(len(model.messages))+10) - 5
 	end := first + h.random.Int64N(pick[int64](h.random, 10, 1000))
-	count, err := log.Count(first, end)
+	v, err := log.retainedView()
+	check(h.t, err)
+	count, err := log.count(v, format.Range{First: max(first, v.front.Floor), End: min(end, v.visible.Next)})
 	check(h.t, err)
 	equal(h.t, "the count", count, int64(indexOfOffset(held, end)-indexOfOffset(held, first)))
 	newest, err := log.Newest()
