@@ -139,7 +139,7 @@ func (f *Feed) MoveTo(offset int64) (err error) {
 }
 
 // Read shows messages to visit and takeNext, as stream.Cursor.ReadBursts does. Only a filtered feed
-// yields, since the visitor sees all the work of any other. Its next Read is then part of a long scan.
+// yields, since the visitor sees all the work of any other. Unless that was asked for, its next Read is part of a long scan.
 func (f *Feed) Read(visit func(*stream.Message) bool, takeNext func(head, body []byte) bool) (progress stream.Progress, err error) {
 	if f.selection.Filter != nil {
 		progress, err = f.readFiltered(visit)
@@ -176,7 +176,7 @@ func (f *Feed) readFiltered(visit func(*stream.Message) bool) (stream.Progress, 
 	return progress, err
 }
 
-// Yield ends the Read that is under way soon, if the feed is skipping what does not match.
+// Yield is stream.Cursor.Yield, for a feed that is skipping what does not match.
 func (f *Feed) Yield() {
 	if f.Filtered() && !f.dense {
 		f.cursor.Yield()

@@ -2,8 +2,8 @@ package memory
 
 import "sync"
 
-// wideBufferUnits write buffers hold a chunk of 1 MiB, and what was gathered before it.
-const wideBufferUnits = 9
+// wideBufferUnits write buffers hold a chunk of 1 MiB, and the 320 KiB that may have been gathered before it.
+const wideBufferUnits = 11
 
 // WideBuffer takes the place of a WriteBuffer for a replay, and for a delivery that must be whole before any of it is sent.
 type WideBuffer [wideBufferUnits * WriteBufferBytes]byte

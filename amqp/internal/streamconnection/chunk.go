@@ -67,6 +67,9 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 	k.cautious = s.cautious
 	k.model = streamwire.Chunk{Version: s.version, Subscription: s.request.ID}
 	progress, err = feed.Read(k.visit, k.takeNext)
+	for err == nil && progress == stream.Yielded && k.reaches(feed.Position()) { // a publish frame may go on
+		progress, err = feed.Read(k.visit, k.takeNext)
+	}
 	k.closeChunk()
 	if progress == stream.Yielded && k.credit == 0 {
 		progress = stream.Stopped // it waits for credit, not for a turn to scan
@@ -156,13 +159,20 @@ func (k *chunker) add(m *stream.Message) bool {
 
 // joins reports whether a message belongs in the open chunk.
 func (k *chunker) joins(m *stream.Message, sameFrame bool) bool {
-	return k.messages > 0 && m.Offset == k.offset+int64(k.messages) && k.sharesTime(m.Time()) && (sameFrame || !k.full())
+	if !k.reaches(m.Offset) {
+		return false
+	}
+	if k.feed.Filtered() { // which cannot take a frame back, and so leaves room for the next
+		return m.Time().Equal(k.arrived) && (sameFrame || !k.full() && len(k.bytes)-k.start < targetBytes)
+	}
+	// Each chunk costs a credit and so a round. A replay therefore joins the commits of one millisecond, which is all that a chunk's time says.
+	sameTime := m.Time().Equal(k.arrived) || k.behind && m.Time().UnixMilli() == k.arrived.UnixMilli()
+	return sameTime && (sameFrame || !k.full())
 }
 
-// sharesTime lets a replay join the commits of one millisecond, which is all that a
-// chunk's time says, since each chunk costs a credit and so a round.
-func (k *chunker) sharesTime(arrived time.Time) bool {
-	return arrived.Equal(k.arrived) || k.behind && arrived.UnixMilli() == k.arrived.UnixMilli()
+// reaches reports whether there is an open chunk that ends just before the offset.
+func (k *chunker) reaches(offset int64) bool {
+	return k.messages > 0 && offset == k.offset+int64(k.messages)
 }
 
 // fits reports whether the open chunk can take an entry of that size. If not, and

@@ -31,6 +31,7 @@ func (c *Connection) commit() error {
 	if len(staged) == 0 && in.reserved == 0 {
 		return nil
 	}
+	c.writer.handOver() // a commit may wait for room on the disk
 	ticket, err := in.publisher.Commit()
 	c.account.Give(in.reserved)
 	in.confirms, in.reserved, in.ticket = staged[:0], 0, ticket

@@ -4,7 +4,8 @@
 // A [Connection] has two goroutines. Its reader handles frames, and commits all
 // the publishes of one socket read as one batch. Its writer sends confirms as
 // fsyncs complete, and builds chunks for the subscriptions that have messages and
-// credit. Whatever a client sends, and whatever panics, only its own connection closes.
+// credit. While the writer rests, the reader sends its own answers and what a credit frees.
+// Whatever a client sends, and whatever panics, only its own connection closes.
 //
 // Its one lock comes after all of the broker's and the store's, and is never held
 // across a call of either or a write to the socket.

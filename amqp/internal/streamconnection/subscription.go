@@ -32,10 +32,10 @@ type subscription struct {
 	// credit counts chunks. Consumed and position are for those who list subscriptions.
 	credit, consumed, position atomic.Int64
 
-	// cautious is how many more chunks must be small. It is the writer's once the subscription is listed.
+	// cautious is how many more chunks must be small. Once the subscription is listed, it goes with the writer's duty.
 	cautious int
 
-	// The rest is under the connection's lock. The feed is nil while it may not read, and only the writer reads it.
+	// The rest is under the connection's lock. The feed is nil while it may not read, and only whoever has the writer's duty reads it.
 	feed *broker.Feed
 	// scheduled is set while the writer has it in a list.
 	scheduled bool

@@ -3,8 +3,11 @@ package streamconnection_test
 import (
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -93,4 +96,68 @@ func TestTheReaderAndTheWriterShareTheSending(t *testing.T) {
 			reader.Must(sw.KeyMetadata, &sw.Names{"room"}, &sw.Metadata{})
 		}
 	}
+}
+
+func TestAFrameThatFitsIsNotSplit(t *testing.T) {
+	red := sw.Properties{"filter.0": "red"}
+	for name, c := range map[string]struct {
+		frames     []int // of messages of about 1 kB, all in one millisecond
+		credit     uint16
+		properties sw.Properties
+	}{
+		"on a filter's last credit":        {[]int{100, 100, 100, 100, 100}, 3, red},
+		"after other matches":              {[]int{100, 100, 100, 100, 800}, 10, red},
+		"after most of a round":            {[]int{100, 300, 1000}, 10, nil},
+		"after most of a round, on credit": {[]int{100, 100, 100, 100, 1000, 100}, 3, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			amqptest.WithStream(t, amqp.Options{}, func(t *testing.T, s amqptest.StreamScene) {
+				var ends []int64
+				total := 0
+				for _, count := range c.frames {
+					frame := amqptest.Entries(total, count, 1000)
+					for index := range frame {
+						frame[index].FilterValue = []byte("red")
+					}
+					time.Sleep(time.Microsecond)
+					s.Publish(0, frame...)
+					total += count
+					ends = append(ends, int64(total))
+				}
+				s.Subscribe(0, fromFirst, c.credit, c.properties)
+				for end := int64(0); end < int64(total); {
+					chunk := s.Chunk()
+					end = chunk.Offset + int64(chunk.Messages)
+					if !slices.Contains(ends, end) {
+						t.Fatalf("a chunk ends at %d, and the frames at %v", end, ends)
+					}
+					s.Out = sw.AppendCredit(s.Out, 0, 1)
+				}
+			})
+		})
+	}
+}
+
+func TestACreditIsServedWhileAnEarlierPublishWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// A commit reads the clock, which holds up the first to ask once it is armed.
+		var armed atomic.Bool
+		released := make(chan struct{})
+		now := func() time.Time {
+			hold := armed.Swap(false)
+			if hold {
+				<-released
+			}
+			return time.Now()
+		}
+		s := amqptest.Start(t, amqptest.Options{Store: stream.Options{FS: vfs.NewMem(), Now: now}, Pipes: true}).StreamScene()
+		s.Send(amqptest.Entries(0, 5, 0)...)
+		s.Subscribe(0, fromFirst, 0, nil)
+		synctest.Wait()
+		armed.Store(true)
+		defer close(released)
+		s.Queue(0, amqptest.Entries(5, 1, 0)...)
+		s.Out = sw.AppendCredit(s.Out, 0, 1)
+		amqptest.WantEqual(t, s.Chunk().Messages, 5)
+	})
 }
