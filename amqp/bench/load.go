@@ -17,15 +17,15 @@ const (
 )
 
 var noise = sync.OnceValue(func() []byte {
-	data := make([]byte, noiseBytes+largeBodyBytes)
+	data := make([]byte, noiseBytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // it never fails
 	return data
 })
 
 // filling is what follows the number in a body. It does not compress, and a
-// receiver can work it out.
+// receiver can work it out. The body must be shorter than noiseBytes.
 func filling(number, bodyBytes int) []byte {
-	start := uint(number) * uint(bodyBytes) % noiseBytes
+	start := uint(number) * uint(bodyBytes) % uint(noiseBytes-bodyBytes)
 	return noise()[start:][:bodyBytes-numberBytes]
 }
 
