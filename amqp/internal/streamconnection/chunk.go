@@ -48,7 +48,7 @@ type chunker struct {
 	arrived         time.Time
 	// quickEnd is how far addNext may fill the buffer with no more than its own checks.
 	quickEnd int
-	// frameStart is where the latest publish frame began, and gapStart where fillers did, if they end the chunk.
+	// frameStart is where the chunk would end without the latest publish frame, and gapStart where fillers began, if they end the chunk.
 	frameStart, gapStart mark
 }
 
@@ -136,7 +136,7 @@ func (k *chunker) add(m *stream.Message) bool {
 			return false
 		}
 	} else if !sameFrame || k.maxMessages == maxCautiousMessages && k.messages == cautiousCut && k.frameStart.messages == 0 {
-		k.frameStart = k.here()
+		k.frameStart = k.afterLastMatch()
 	}
 	if !k.feed.Filler {
 		k.gapStart.messages = 0
@@ -159,15 +159,9 @@ func (k *chunker) add(m *stream.Message) bool {
 
 // joins reports whether a message belongs in the open chunk.
 func (k *chunker) joins(m *stream.Message, sameFrame bool) bool {
-	if !k.reaches(m.Offset) {
-		return false
-	}
-	if k.feed.Filtered() { // which cannot take a frame back, and so leaves room for the next
-		return m.Time().Equal(k.arrived) && (sameFrame || !k.full() && len(k.bytes)-k.start < targetBytes)
-	}
 	// Each chunk costs a credit and so a round. A replay therefore joins the commits of one millisecond, which is all that a chunk's time says.
 	sameTime := m.Time().Equal(k.arrived) || k.behind && m.Time().UnixMilli() == k.arrived.UnixMilli()
-	return sameTime && (sameFrame || !k.full())
+	return k.reaches(m.Offset) && sameTime && (sameFrame || !k.full())
 }
 
 // reaches reports whether there is an open chunk that ends just before the offset.
@@ -181,14 +175,23 @@ func (k *chunker) fits(size int, sameFrame bool) bool {
 	if k.messages < k.maxMessages && len(k.bytes)-k.start+k.inserted+size <= k.connection.terms.frameMax {
 		return true
 	}
-	if sameFrame && k.frameStart.messages > 0 && !k.feed.Filtered() {
+	if sameFrame && k.frameStart.messages > 0 {
 		k.rewind = k.offset + int64(k.frameStart.messages)
 		k.cutAt(k.frameStart)
+		k.gapStart = mark{}
 	}
 	return false
 }
 
 func (k *chunker) here() mark { return mark{k.messages, len(k.bytes), len(k.insertions), k.inserted} }
+
+// afterLastMatch is where the open chunk would end if it were closed now.
+func (k *chunker) afterLastMatch() mark {
+	if k.gapStart.messages > 0 {
+		return k.gapStart
+	}
+	return k.here()
+}
 
 func (k *chunker) cutAt(place mark) {
 	k.dropInsertions(place.insertions)
@@ -221,9 +224,7 @@ func (k *chunker) closeChunk() {
 	if k.messages == 0 {
 		return
 	}
-	if k.gapStart.messages > 0 {
-		k.cutAt(k.gapStart)
-	}
+	k.cutAt(k.afterLastMatch())
 	chunk := builtChunk{Chunk: k.model, start: k.start, end: len(k.bytes)}
 	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived.UnixMilli(), k.messages
 	chunk.Bytes = chunk.end - chunk.start - chunk.HeadBytes() + k.inserted

@@ -107,6 +107,7 @@ func TestAFrameThatFitsIsNotSplit(t *testing.T) {
 	}{
 		"on a filter's last credit":        {[]int{100, 100, 100, 100, 100}, 3, red},
 		"after other matches":              {[]int{100, 100, 100, 100, 800}, 10, red},
+		"in the first round":               {[]int{300, 1000}, 10, nil},
 		"after most of a round":            {[]int{100, 300, 1000}, 10, nil},
 		"after most of a round, on credit": {[]int{100, 100, 100, 100, 1000, 100}, 3, nil},
 	} {
@@ -159,5 +160,20 @@ func TestACreditIsServedWhileAnEarlierPublishWaits(t *testing.T) {
 		s.Queue(0, amqptest.Entries(5, 1, 0)...)
 		s.Out = sw.AppendCredit(s.Out, 0, 1)
 		amqptest.WantEqual(t, s.Chunk().Messages, 5)
+	})
+}
+
+func TestAFilteredChunkThatGivesAFrameBackEndsWithAMatch(t *testing.T) {
+	amqptest.WithStream(t, amqp.Options{}, func(t *testing.T, s amqptest.StreamScene) {
+		all := amqptest.Entries(0, 1201, 1000)
+		for index := 0; index < len(all); index += 3 {
+			all[index].FilterValue = []byte("red")
+		}
+		// The second frame ends with two that do not match, and the third does not fit beside it.
+		s.Send(all[:100]...)
+		s.Send(all[100:201]...)
+		s.Publish(0, all[201:]...)
+		s.Subscribe(0, fromFirst, 10, sw.Properties{"filter.0": "red"})
+		s.WantChunks([2]int{0, 1}, [2]int{3, 97}, [2]int{102, 97}, [2]int{201, 1000})
 	})
 }
