@@ -17,8 +17,9 @@ const stallTime = 5 * time.Second
 
 // An abuse is many clients that each send the same frames at once.
 type abuse struct {
-	name    string
-	clients int
+	name string
+	// consumers is how many of the clients must be consuming in the end.
+	clients, consumers int
 	// frames prepares the server, and returns what each client sends.
 	frames func(p *process, d *driver) []byte
 	// finish waits until a client has been served. If it is nil, the clients stall.
@@ -48,14 +49,17 @@ func BenchmarkAbuse(b *testing.B) {
 		}},
 		{name: "transactions", clients: 12, frames: transactionTo(1), finish: committed},
 		{name: "fanned-out-transactions", clients: 5, frames: transactionTo(4), finish: committed},
-		{name: "stalled-consumers-1kB", clients: 1000, frames: consumeStored(100_000, 1000)},
-		{name: "stalled-consumers-120kB", clients: 1000, frames: consumeStored(1000, 120_000)},
+		{name: "stalled-consumers-1kB", clients: 1000, consumers: 1000, frames: consumeStored(100_000, 1000)},
+		{name: "stalled-consumers-120kB", clients: 1000, consumers: 1000, frames: consumeStored(1000, 120_000)},
 	} {
 		b.Run(each.name, func(b *testing.B) {
 			p := startBinary(b, binary)
 			each.run(p)
+			if held := p.figure(p.get("/metrics"), "runnel_consumers"); int(held) != each.consumers {
+				b.Fatalf("%v consumers are left, want %d", held, each.consumers)
+			}
 			p.connect().streams("afterwards", 1, nil)
-			report(b, goal{unit: "peak-MiB", value: p.peakResidentMiB()})
+			report(b, goal{unit: "peak-MiB", value: p.peakResidentMiB(), most: 1280})
 		})
 	}
 }
