@@ -9,14 +9,16 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
-// Credit counts chunks, so a client that starts with hardly any means to take
-// little at first, as it would get from RabbitMQ, whose chunks start small.
+// RabbitMQ's chunks start small, and clients count on that. Credit counts chunks,
+// so one that starts with hardly any means to take little at first.
 const (
 	// cautiousCredit is the most with which a subscription counts as cautious.
 	cautiousCredit = 2
 	// Each chunk of that first credit fits maxCautiousMessages. A longer frame is cut at cautiousCut.
 	maxCautiousMessages = 256
 	cautiousCut         = 64
+	// firstChunkMessages is where any subscription's first chunk takes no further publish frame.
+	firstChunkMessages = 64
 )
 
 // chunker turns stored messages into deliver frames, copying each once. A chunk
@@ -36,6 +38,8 @@ type chunker struct {
 	credit int64
 	// cautious is how many more chunks must be small.
 	cautious int
+	// fresh is set until the subscription's first chunk is closed.
+	fresh bool
 	// maxMessages bounds the open chunk.
 	maxMessages int
 	// rewind is the offset to read again from, or -1.
@@ -64,7 +68,7 @@ func (k *chunker) build(s *subscription, feed *broker.Feed) (progress stream.Pro
 		return stream.CaughtUp, nil
 	}
 	k.feed, k.credit, k.rewind = feed, credit, -1
-	k.cautious = s.cautious
+	k.cautious, k.fresh = s.cautious, s.consumed.Load() == 0
 	k.model = streamwire.Chunk{Version: s.version, Subscription: s.request.ID}
 	progress, err = feed.Read(k.visit, k.takeNext)
 	for err == nil && progress == stream.Yielded && k.reaches(feed.Position()) { // a publish frame may go on
@@ -161,7 +165,8 @@ func (k *chunker) add(m *stream.Message) bool {
 func (k *chunker) joins(m *stream.Message, sameFrame bool) bool {
 	// Each chunk costs a credit and so a round. A replay therefore joins the commits of one millisecond, which is all that a chunk's time says.
 	sameTime := m.Time().Equal(k.arrived) || k.behind && m.Time().UnixMilli() == k.arrived.UnixMilli()
-	return k.reaches(m.Offset) && sameTime && (sameFrame || !k.full())
+	enough := k.full() || k.fresh && k.messages >= firstChunkMessages
+	return k.reaches(m.Offset) && sameTime && (sameFrame || !enough)
 }
 
 // reaches reports whether there is an open chunk that ends just before the offset.
@@ -228,7 +233,7 @@ func (k *chunker) closeChunk() {
 	chunk := builtChunk{Chunk: k.model, start: k.start, end: len(k.bytes)}
 	chunk.Offset, chunk.Milliseconds, chunk.Messages = k.offset, k.arrived.UnixMilli(), k.messages
 	chunk.Bytes = chunk.end - chunk.start - chunk.HeadBytes() + k.inserted
-	k.chunks = append(k.chunks, chunk)
+	k.chunks, k.fresh = append(k.chunks, chunk), false
 	k.messages, k.inserted, k.quickEnd = 0, 0, 0
 }
 

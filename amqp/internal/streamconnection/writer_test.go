@@ -177,3 +177,14 @@ func TestAFilteredChunkThatGivesAFrameBackEndsWithAMatch(t *testing.T) {
 		s.WantChunks([2]int{0, 1}, [2]int{3, 97}, [2]int{102, 97}, [2]int{201, 1000})
 	})
 }
+
+func TestFramesThatWereCommittedTogetherAreNotAllInTheFirstChunk(t *testing.T) {
+	amqptest.WithStream(t, amqp.Options{}, func(t *testing.T, s amqptest.StreamScene) {
+		for first := 0; first < 500; first += 50 {
+			s.Queue(0, amqptest.Entries(first, 50, 0)...)
+		}
+		s.Outcomes(500)
+		s.Subscribe(0, fromFirst, 10, nil)
+		s.WantChunks([2]int{0, 100}, [2]int{100, 400})
+	})
+}
