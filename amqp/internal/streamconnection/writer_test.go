@@ -164,7 +164,7 @@ func TestACreditIsServedWhileAnEarlierPublishWaits(t *testing.T) {
 }
 
 func TestAFilteredChunkThatGivesAFrameBackEndsWithAMatch(t *testing.T) {
-	amqptest.WithStream(t, amqp.Options{}, func(t *testing.T, s amqptest.StreamScene) {
+	amqptest.WithStream(t, amqp.Options{}, func(_ *testing.T, s amqptest.StreamScene) {
 		all := amqptest.Entries(0, 1201, 1000)
 		for index := 0; index < len(all); index += 3 {
 			all[index].FilterValue = []byte("red")
@@ -179,7 +179,7 @@ func TestAFilteredChunkThatGivesAFrameBackEndsWithAMatch(t *testing.T) {
 }
 
 func TestFramesThatWereCommittedTogetherAreNotAllInTheFirstChunk(t *testing.T) {
-	amqptest.WithStream(t, amqp.Options{}, func(t *testing.T, s amqptest.StreamScene) {
+	amqptest.WithStream(t, amqp.Options{}, func(_ *testing.T, s amqptest.StreamScene) {
 		for first := 0; first < 500; first += 50 {
 			s.Queue(0, amqptest.Entries(first, 50, 0)...)
 		}
