@@ -284,7 +284,8 @@ func TestAConfirmWaitsForTheChangeThatLeftItsMessageNoRoute(t *testing.T) {
 func TestAQueueOutlivesAFailedRead(t *testing.T) {
 	var failing atomic.Bool
 	server := startOnFiles(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if failing.Load() && op.Kind == errorfs.OpOpen && strings.HasSuffix(op.Path, ".sst") {
+		// A compaction at start-up may have opened the table already.
+		if failing.Load() && (op.Kind == errorfs.OpOpen || op.Kind == errorfs.OpFileReadAt) && strings.HasSuffix(op.Path, ".sst") {
 			return syscall.EMFILE
 		}
 		return nil
