@@ -122,6 +122,21 @@ func TestGivingMessagesBackReadsEachChunkOnce(t *testing.T) {
 	}
 }
 
+func TestErasedMessagesAheadOfAQueueAreNotTakenForLost(t *testing.T) {
+	f := newFixture(t, Options{})
+	log := f.createLog(LogOptions{Consumed: true})
+	group := f.createGroup(log, "")
+	f.fill(log, 3, 100)
+	takeAll(t, group)
+	f.fill(log, 2, 100)
+	f.erase(log, 3, 4)
+	group.Ack(0, 3)
+	for range calmTidyPasses + 1 {
+		check(t, f.Tidy())
+	}
+	f.reopenVerified()
+}
+
 func TestRequeuedMessagesGoBehindWhatWasThere(t *testing.T) {
 	f := newFixture(t, Options{})
 	log := f.createLog(LogOptions{Consumed: true})

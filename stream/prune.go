@@ -98,7 +98,7 @@ func planEdits(w *walker, r *removal, offset int64) (edits []chunkEdit, next int
 			return edits, offset, false, nil
 		}
 		chunk := &w.chunk
-		edit := chunkEdit{first: chunk.First, end: chunk.End, payload: chunk.Payload}
+		edit := chunkEdit{first: chunk.First, end: chunk.End, payload: chunk.Payload, newest: chunk.Newest}
 		for _, terms := range chunk.Terms {
 			edit.summaryBytes += len(terms)
 		}
@@ -147,12 +147,22 @@ func (e *chunkEdit) discard(w *write) {
 	}
 }
 
+// saveRemainder stores a summary even for a chunk with no message left, to tell its holes from damage.
+func (e *chunkEdit) saveRemainder(w *write, l *Log) error {
+	summary := format.Summary{First: e.first, End: e.end, Oldest: e.newest, Newest: e.newest}
+	if len(e.remainder) > 0 {
+		summary.Payload, _ = w.putPayload(e.remainder)
+	}
+	return w.saveSummary(l, summary, e.remainder)
+}
+
 func (l *Log) applyEdits(w *write, f *format.Front, r *removal, edits []chunkEdit, last bool) error {
 	for _, edit := range edits {
 		edit.discard(w)
-		if len(edit.remainder) == 0 {
+		// Only offsets that have been passed may go without a summary.
+		if len(edit.remainder) == 0 && edit.end <= r.below {
 			w.remove(w.keyOf(format.KindSummary, l.id, uint64(edit.end)), edit.summaryBytes)
-		} else if err := w.sealChunk(l, edit.first, edit.end, edit.remainder); err != nil {
+		} else if err := edit.saveRemainder(w, l); err != nil {
 			return err
 		}
 		if edit.end <= r.floor {

@@ -210,12 +210,7 @@ func (r *pendingRemoval) stage(w *write) error {
 	}
 	for _, edit := range r.edits {
 		edit.discard(w)
-		// A summary stays even for a chunk with no message left, to tell its holes from damage.
-		summary := format.Summary{First: edit.first, End: edit.end, Oldest: edit.newest, Newest: edit.newest}
-		if len(edit.remainder) > 0 {
-			summary.Payload, _ = w.putPayload(edit.remainder)
-		}
-		if err := w.saveSummary(l, summary, edit.remainder); err != nil {
+		if err := edit.saveRemainder(w, l); err != nil {
 			return err
 		}
 	}
