@@ -70,21 +70,38 @@ func TestLowDiskBlocksOnlyPublishers(t *testing.T) {
 	})
 }
 
-// damageTables changes a byte of the text wherever a table holds it.
-func damageTables(t *testing.T, files vfs.FS, text string) {
+// findInTables returns the path of each table that holds the text, and where in it the text is.
+func findInTables(t *testing.T, files vfs.FS, text string) map[string]int64 {
 	const folder = "data/pebble"
 	names, err := files.List(folder)
 	amqptest.Check(t, err)
+	found := map[string]int64{}
 	for _, name := range names {
 		if !strings.HasSuffix(name, ".sst") {
 			continue
 		}
-		file, err := files.OpenReadWrite(files.PathJoin(folder, name), vfs.WriteCategoryUnspecified)
+		path := files.PathJoin(folder, name)
+		file, err := files.Open(path)
 		amqptest.Check(t, err)
 		data, err := io.ReadAll(file)
-		if at := bytes.Index(data, []byte(text)); at >= 0 && err == nil {
-			_, err = file.WriteAt([]byte{^data[at]}, int64(at))
+		amqptest.Check(t, errors.Join(err, file.Close()))
+		at := bytes.Index(data, []byte(text))
+		if at >= 0 {
+			found[path] = int64(at)
 		}
+	}
+	if len(found) == 0 {
+		t.Fatal("no table holds the text")
+	}
+	return found
+}
+
+// damageTables changes a byte of the text wherever a table holds it.
+func damageTables(t *testing.T, files vfs.FS, text string) {
+	for path, at := range findInTables(t, files, text) {
+		file, err := files.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+		amqptest.Check(t, err)
+		_, err = file.WriteAt([]byte{^text[0]}, at)
 		amqptest.Check(t, errors.Join(err, file.Close()))
 	}
 }
@@ -282,26 +299,33 @@ func TestAConfirmWaitsForTheChangeThatLeftItsMessageNoRoute(t *testing.T) {
 }
 
 func TestAQueueOutlivesAFailedRead(t *testing.T) {
-	var failing atomic.Bool
-	server := startOnFiles(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-		// A compaction at start-up may have opened the table already.
-		if failing.Load() && (op.Kind == errorfs.OpOpen || op.Kind == errorfs.OpFileReadAt) && strings.HasSuffix(op.Path, ".sst") {
+	var tables map[string]int64
+	unopenable := errorfs.Toggle{Injector: errorfs.InjectorFunc(func(op errorfs.Op) error {
+		_, holdsBody := tables[op.Path]
+		if holdsBody && op.Kind == errorfs.OpOpen {
 			return syscall.EMFILE
 		}
 		return nil
-	})))
+	})}
+	files := vfs.NewMem()
+	server := startOnFiles(t, errorfs.Wrap(files, &unopenable))
 	channel := server.Channel()
 	channel.DeclareQueue("q", nil)
-	channel.SendText("q", strings.Repeat("x", 20_000))
-	server.Restart()
+	body := randomText(20_000)
+	channel.SendText("q", body)
+	server.Stop()
 
-	failing.Store(true)
-	channel = server.Channel()
-	_, _, err := channel.Get("q", true)
+	// A queue looks at its first message as it starts, and the cache would keep what it saw.
+	tables = findInTables(t, files, body)
+	unopenable.On()
+	server.Resume()
+	_, _, err := server.Channel().Get("q", true)
 	amqptest.WantRefusal(t, err, amqp091.InternalError)
-	failing.Store(false)
-	if got := amqptest.Await(t, server.Channel().Subscribe("q", 1, nil)); len(got.Body) != 20_000 {
-		t.Errorf("got a body of %d bytes", len(got.Body))
+
+	unopenable.Off()
+	got := amqptest.Await(t, server.Channel().Subscribe("q", 1, nil))
+	if string(got.Body) != body {
+		t.Errorf("got another body, of %d bytes", len(got.Body))
 	}
 }
 
