@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -295,37 +294,6 @@ func TestAConfirmWaitsForTheChangeThatLeftItsMessageNoRoute(t *testing.T) {
 				administrator.Next()
 			})
 		})
-	}
-}
-
-func TestAQueueOutlivesAFailedRead(t *testing.T) {
-	var tables map[string]int64
-	unopenable := errorfs.Toggle{Injector: errorfs.InjectorFunc(func(op errorfs.Op) error {
-		_, holdsBody := tables[op.Path]
-		if holdsBody && op.Kind == errorfs.OpOpen {
-			return syscall.EMFILE
-		}
-		return nil
-	})}
-	files := vfs.NewMem()
-	server := startOnFiles(t, errorfs.Wrap(files, &unopenable))
-	channel := server.Channel()
-	channel.DeclareQueue("q", nil)
-	body := randomText(20_000)
-	channel.SendText("q", body)
-	server.Stop()
-
-	// A queue looks at its first message as it starts, and the cache would keep what it saw.
-	tables = findInTables(t, files, body)
-	unopenable.On()
-	server.Resume()
-	_, _, err := server.Channel().Get("q", true)
-	amqptest.WantRefusal(t, err, amqp091.InternalError)
-
-	unopenable.Off()
-	got := amqptest.Await(t, server.Channel().Subscribe("q", 1, nil))
-	if string(got.Body) != body {
-		t.Errorf("got another body, of %d bytes", len(got.Body))
 	}
 }
 

@@ -98,6 +98,25 @@ func TestMovesWaitForRoomAndHappenOnce(t *testing.T) {
 	})
 }
 
+func TestGetAnswersWhileExpiredMessagesWaitForRoom(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		const count = 5000 // more than a queue sets aside to be moved
+		channel := server.Channel()
+		channel.DeclareQueue("moved", nil)
+		channel.DeclareQueue("q", amqp091.Table{"x-message-ttl": 5000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "moved"})
+		channel.SendText("q", make([]string, count)...)
+		setFree(3)
+		time.Sleep(5100 * time.Millisecond) // to be between two attempts to move them
+		_, found, err := channel.Get("q", true)
+		amqptest.Check(t, err)
+		setFree(64)
+		moved := channel.Count("moved")
+		if found || moved != count {
+			t.Errorf("a get found a message: %v; %d were moved", found, moved)
+		}
+	})
+}
+
 func TestMovesThatWaitedTakeNoPlaceUnderALaterLimit(t *testing.T) {
 	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
 		channel, publisher := server.Channel(), server.Raw()

@@ -73,11 +73,12 @@ type dispatcher struct {
 	// passTime is the broker's uptime when the latest pass began.
 	passTime time.Duration
 	dying    []death
-	// roomless are dead messages that the disk had no room to move. A timer has them die again.
-	roomless []death
-	err      error
-	alarm    *time.Timer
-	watches  []func()
+	// postponed are dead messages that could not be moved yet. A timer has them die again.
+	postponed []death
+	// err is a failed read. It ends the members, and once they have gone the next pass tries again.
+	err     error
+	alarm   *time.Timer
+	watches []func()
 }
 
 func (d *dispatcher) init(q *Queue, r rules, groups ...*stream.Group) {
@@ -156,6 +157,7 @@ func (d *dispatcher) takePass(scanning bool) (more, dying bool) {
 
 // pass does a bounded share of the work, and reports whether there is more.
 func (d *dispatcher) pass() (more bool) {
+	d.forgetFailure()
 	// A group's next member may bring another filter, so none is applied meanwhile.
 	if d.err != nil || len(d.members) == 0 && d.queue.IsStream() {
 		return false
@@ -179,6 +181,10 @@ func (d *dispatcher) pass() (more bool) {
 	}
 	for _, m := range d.members {
 		m.notify()
+	}
+	if d.err != nil {
+		more = false
+		due = now.Add(idleCheckInterval)
 	}
 	d.setAlarm(due, now)
 	return more || len(d.dying) > 0
@@ -259,6 +265,13 @@ func (d *dispatcher) abort(err error) {
 		for _, m := range d.members {
 			m.options.Wake()
 		}
+	}
+}
+
+// forgetFailure allows another read once no member is left to be told. One may fail only once, as when files have run out.
+func (d *dispatcher) forgetFailure() {
+	if len(d.members) == 0 {
+		d.err = nil
 	}
 }
 

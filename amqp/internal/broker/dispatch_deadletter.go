@@ -58,7 +58,7 @@ func (l *deadLetter) readLargeBody() (err error) {
 
 // markDead marks an offered message to die, unless enough are dying already.
 func (d *dispatcher) markDead(receipt Receipt, reason string) bool {
-	if len(d.dying)+len(d.roomless) >= maxDying {
+	if len(d.dying)+len(d.postponed) >= maxDying {
 		return false
 	}
 	d.dying = append(d.dying, death{Receipt: receipt, reason: reason})
@@ -82,20 +82,26 @@ func (d *dispatcher) moveDeadLetters() {
 		}
 		return
 	}
-	q := d.queue
-	publisher := q.vhost.newMover()
+	publisher := d.queue.vhost.newMover()
 	for len(dying) > 0 {
 		err := d.moveSomeLetters(publisher, &dying)
-		if errors.Is(err, stream.ErrNoRoom) {
-			d.keepRoomless(dying)
+		if err != nil {
+			d.failToMove(dying, err)
 			return
 		}
-		if err != nil {
-			// The rest stay unsettled, and so come back after a restart.
-			if !errors.Is(err, stream.ErrDeleted) {
-				q.vhost.broker.logger.Error("could not move dead messages", "vhost", q.vhost.name, "queue", q.Name, "error", err)
-			}
-			return
+	}
+}
+
+// failToMove has the move tried again, if it may then work. Meanwhile the messages are unsettled, so a restart brings them back too.
+func (d *dispatcher) failToMove(deaths []death, err error) {
+	switch q := d.queue; {
+	case errors.Is(err, stream.ErrDeleted):
+	case errors.Is(err, stream.ErrNoRoom):
+		d.postpone(deaths, roomRetryInterval)
+	default:
+		q.vhost.broker.logger.Error("could not move dead messages", "vhost", q.vhost.name, "queue", q.Name, "error", err)
+		if !errors.Is(err, stream.ErrDamaged) {
+			d.postpone(deaths, idleCheckInterval)
 		}
 	}
 }
@@ -114,21 +120,21 @@ func (d *dispatcher) moveSomeLetters(publisher *Publisher, dying *[]death) error
 	return errors.Join(err, failure)
 }
 
-// keepRoomless has a timer of its own, since a group with no members sets no alarm.
-func (d *dispatcher) keepRoomless(deaths []death) {
+// postpone has a timer of its own, since a group with no members sets no alarm.
+func (d *dispatcher) postpone(deaths []death, wait time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.roomless) == 0 {
-		time.AfterFunc(roomRetryInterval, d.retryRoomless)
+	if len(d.postponed) == 0 {
+		time.AfterFunc(wait, d.retryPostponed)
 	}
-	d.roomless = append(d.roomless, deaths...)
+	d.postponed = append(d.postponed, deaths...)
 }
 
-func (d *dispatcher) retryRoomless() {
+func (d *dispatcher) retryPostponed() {
 	defer d.wake()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.dying, d.roomless = append(d.roomless, d.dying...), nil
+	d.dying, d.postponed = append(d.postponed, d.dying...), nil
 }
 
 // readLetters reads the first deaths, as far as they are of one lane and fit, and removes them from the list.

@@ -25,9 +25,9 @@ func (s *Session) Get(options ConsumerOptions) (_ Consumer, remaining int64, err
 	options.Prefetch = 1
 	m := &member{dispatcher: &b.dispatcher, options: &options, leave: func() {}}
 	taken := false
-	for expired := true; expired && err == nil && !s.broker.stopped(); {
+	for again := true; again && err == nil && !s.broker.stopped(); {
 		b.catchUp()
-		taken, expired, err = b.takeOne(m)
+		taken, again, err = b.takeOne(m)
 	}
 	if err != nil || !taken {
 		return nil, 0, q.explain(err)
@@ -37,12 +37,13 @@ func (s *Session) Get(options ConsumerOptions) (_ Consumer, remaining int64, err
 	return m, total.Unread, nil
 }
 
-// takeOne gives the member the first message, unless that has expired since the last pass.
-func (b *backlog) takeOne(m *member) (taken, expired bool, err error) {
+// takeOne gives the member the first message, unless that has expired. It then reports whether another pass would drop it.
+func (b *backlog) takeOne(m *member) (taken, again bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := b.queue.vhost.broker.store.Now()
 	b.passTime = b.queue.vhost.broker.uptime()
+	expired := false
 	for _, l := range b.lanes {
 		for progress := stream.Yielded; progress == stream.Yielded && !taken && !expired && err == nil; {
 			progress, err = l.Offer(func(message *stream.Message, as stream.Delivery) bool {
@@ -57,7 +58,7 @@ func (b *backlog) takeOne(m *member) (taken, expired bool, err error) {
 		}
 	}
 	if expired {
-		return false, true, b.err // which would keep every pass from dropping it
+		return false, len(b.postponed) < maxDying, b.err // either of which would keep every pass from dropping it
 	}
 	m.cancelled = true
 	m.watchTimeout()

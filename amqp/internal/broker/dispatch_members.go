@@ -27,11 +27,9 @@ func (d *dispatcher) checkAdmits(m *member) error {
 func (d *dispatcher) admit(m *member) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.members) == 0 {
-		d.err = nil // a read may fail only once, as when files have run out
-		if d.queue.IsStream() {
-			d.watchLocked()
-		}
+	d.forgetFailure()
+	if len(d.members) == 0 && d.queue.IsStream() {
+		d.watchLocked()
 	}
 	// It goes to the back of its priority's round, which is just before the turn if that has begun.
 	index := sort.Search(len(d.members), func(index int) bool { return d.members[index].priority < m.priority })
