@@ -109,7 +109,8 @@ func (g *Group) Settings() []byte {
 	return g.options.Settings
 }
 
-// Configure sets the options, which apply to all that has not been delivered yet.
+// Configure sets the options, which apply to all that has not been delivered yet. They
+// hold even if it fails to read what is unsettled: Offer then tries that again.
 func (g *Group) Configure(options GroupOptions) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()

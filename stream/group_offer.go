@@ -20,6 +20,9 @@ func (g *Group) Offer(take func(*Message, Delivery) bool) (Progress, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	v, err := g.retainedView()
+	if err == nil && g.options.OrderKey != nil && g.ordering == nil {
+		err = g.reorder() // which failed when it was last tried
+	}
 	if err != nil {
 		return CaughtUp, err
 	}

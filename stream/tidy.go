@@ -90,7 +90,8 @@ func (s *Store) tidySome(ctx context.Context, end int64) (more bool, err error) 
 func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	if l.deleted.Load() {
 		l.cancelExpiry()
-		return false, l.destroy(ctx)
+		err = l.destroy(ctx)
+		return err != nil, err
 	}
 	unwanted, again, err := l.findUnwanted()
 	if err != nil {

@@ -58,7 +58,7 @@ func (l *deadLetter) readLargeBody() (err error) {
 
 // markDead marks an offered message to die, unless enough are dying already.
 func (d *dispatcher) markDead(receipt Receipt, reason string) bool {
-	if len(d.dying)+len(d.postponed) >= maxDying {
+	if len(d.dying)+len(d.roomless) >= maxDying {
 		return false
 	}
 	d.dying = append(d.dying, death{Receipt: receipt, reason: reason})
@@ -82,26 +82,20 @@ func (d *dispatcher) moveDeadLetters() {
 		}
 		return
 	}
-	publisher := d.queue.vhost.newMover()
+	q := d.queue
+	publisher := q.vhost.newMover()
 	for len(dying) > 0 {
 		err := d.moveSomeLetters(publisher, &dying)
-		if err != nil {
-			d.failToMove(dying, err)
+		if errors.Is(err, stream.ErrNoRoom) {
+			d.keepRoomless(dying)
 			return
 		}
-	}
-}
-
-// failToMove has the move tried again, if it may then work. Meanwhile the messages are unsettled, so a restart brings them back too.
-func (d *dispatcher) failToMove(deaths []death, err error) {
-	switch q := d.queue; {
-	case errors.Is(err, stream.ErrDeleted):
-	case errors.Is(err, stream.ErrNoRoom):
-		d.postpone(deaths, roomRetryInterval)
-	default:
-		q.vhost.broker.logger.Error("could not move dead messages", "vhost", q.vhost.name, "queue", q.Name, "error", err)
-		if !errors.Is(err, stream.ErrDamaged) {
-			d.postpone(deaths, idleCheckInterval)
+		if err != nil {
+			// The rest stay unsettled, and so come back after a restart.
+			if !errors.Is(err, stream.ErrDeleted) {
+				q.vhost.broker.logger.Error("could not move dead messages", "vhost", q.vhost.name, "queue", q.Name, "error", err)
+			}
+			return
 		}
 	}
 }
@@ -120,21 +114,21 @@ func (d *dispatcher) moveSomeLetters(publisher *Publisher, dying *[]death) error
 	return errors.Join(err, failure)
 }
 
-// postpone has a timer of its own, since a group with no members sets no alarm.
-func (d *dispatcher) postpone(deaths []death, wait time.Duration) {
+// keepRoomless has a timer of its own, since a group with no members sets no alarm.
+func (d *dispatcher) keepRoomless(deaths []death) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.postponed) == 0 {
-		time.AfterFunc(wait, d.retryPostponed)
+	if len(d.roomless) == 0 {
+		time.AfterFunc(roomRetryInterval, d.retryRoomless)
 	}
-	d.postponed = append(d.postponed, deaths...)
+	d.roomless = append(d.roomless, deaths...)
 }
 
-func (d *dispatcher) retryPostponed() {
+func (d *dispatcher) retryRoomless() {
 	defer d.wake()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.dying, d.postponed = append(d.postponed, d.dying...), nil
+	d.dying, d.roomless = append(d.roomless, d.dying...), nil
 }
 
 // readLetters reads the first deaths, as far as they are of one lane and fit, and removes them from the list.

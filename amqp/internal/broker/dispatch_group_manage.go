@@ -59,7 +59,7 @@ func (g *group) move(offset int64) (stream.Ticket, error) {
 		})
 	}
 	isReset := func(each death) bool { return !each.lane.redriven }
-	g.dying, g.postponed = slices.DeleteFunc(g.dying, isReset), slices.DeleteFunc(g.postponed, isReset)
+	g.dying, g.roomless = slices.DeleteFunc(g.dying, isReset), slices.DeleteFunc(g.roomless, isReset)
 	return g.stored.Reset(offset)
 }
 
