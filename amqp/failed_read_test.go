@@ -1,6 +1,9 @@
 package amqp_test
 
 import (
+	"bytes"
+	"log/slog"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -14,39 +17,82 @@ import (
 	"github.com/runnel/runnel/stream"
 )
 
-// startUnreadable returns a server whose queue q holds a message that cannot be read, until mend is called.
-// The failure is there from the start, since a queue then looks at its first message, and the cache would keep that.
-func startUnreadable(t *testing.T, arguments amqp091.Table, body string) (_ *amqptest.Server, mend func()) {
-	var tables map[string]int64
-	unopenable := errorfs.Toggle{Injector: errorfs.InjectorFunc(func(op errorfs.Op) error {
-		_, holdsBody := tables[op.Path]
-		if holdsBody && op.Kind == errorfs.OpOpen {
-			return syscall.EMFILE
-		}
-		return nil
-	})}
-	files := vfs.NewMem()
-	server := startOnFiles(t, errorfs.Wrap(files, &unopenable))
-	channel := server.Channel()
-	channel.DeclareQueue("q", arguments)
-	channel.SendText("q", body)
-	server.Stop()
+// ownBlock is a size of body that shares its block of a table with no other.
+const ownBlock = 40_000
 
-	tables = findInTables(t, files, body[:100])
-	unopenable.On()
-	server.Resume()
-	synctest.Wait()
-	return server, unopenable.Off
+// flakyServer is a server on whose disk one block can be made unreadable.
+type flakyServer struct {
+	*amqptest.Server
+	t          *testing.T
+	files      *vfs.MemFS
+	unreadable errorfs.Toggle
+	places     map[string]int64
+	errors     bytes.Buffer
 }
 
-func TestAQueueOutlivesAFailedRead(t *testing.T) {
+func onFlakyDisk(t *testing.T, test func(*testing.T, *flakyServer)) {
 	synctest.Test(t, func(t *testing.T) {
-		body := randomText(20_000)
-		server, mend := startUnreadable(t, nil, body)
+		s := &flakyServer{t: t, files: vfs.NewMem()}
+		s.unreadable.Injector = errorfs.InjectorFunc(s.failBlock)
+		s.Server = startOnFiles(t, errorfs.Wrap(s.files, &s.unreadable))
+		s.Options.Server.Logger = slog.New(slog.NewTextHandler(&s.errors, &slog.HandlerOptions{Level: slog.LevelError}))
+		test(t, s)
+	})
+}
+
+func (s *flakyServer) failBlock(op errorfs.Op) error {
+	const mostBeforeBody = 4000
+	at, found := s.places[op.Path]
+	if found && op.Kind == errorfs.OpFileReadAt && op.Offset <= at && at < op.Offset+mostBeforeBody {
+		return syscall.EIO
+	}
+	return nil
+}
+
+// restartWithout makes the block that begins with a body unreadable, until mend. The failure is there
+// from the start, since a queue then looks at its first message, and the cache would keep that.
+func (s *flakyServer) restartWithout(body string) {
+	s.Stop()
+	s.places = findInTables(s.t, s.files, body[:100])
+	s.unreadable.On()
+	s.Resume()
+	synctest.Wait()
+}
+
+func (s *flakyServer) mend() { s.unreadable.Off() }
+
+// wantLogged stops the server, and checks how often it has logged an error.
+func (s *flakyServer) wantLogged(text string, times int) {
+	s.t.Helper()
+	s.Stop()
+	if strings.Count(s.errors.String(), text) != times {
+		s.t.Errorf("want %q %d times in the log:\n%s", text, times, &s.errors)
+	}
+}
+
+func (s *flakyServer) wantToGet(queue, body string) {
+	s.t.Helper()
+	got, found, err := s.Channel().Get(queue, true)
+	amqptest.Check(s.t, err)
+	if string(got.Body) != body {
+		s.t.Errorf("found a message: %v, but with another body, of %d bytes", found, len(got.Body))
+	}
+}
+
+// expiring is how applications make a queue that delays messages. Nobody ever consumes from it.
+var expiring = amqp091.Table{"x-message-ttl": 5000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "moved"}
+
+func TestAQueueOutlivesAFailedRead(t *testing.T) {
+	onFlakyDisk(t, func(t *testing.T, server *flakyServer) {
+		channel := server.Channel()
+		body := randomText(ownBlock)
+		channel.DeclareQueue("q", nil)
+		channel.SendText("q", body)
+		server.restartWithout(body)
 		_, _, err := server.Channel().Get("q", true)
 		amqptest.WantRefusal(t, err, amqp091.InternalError)
 
-		mend()
+		server.mend()
 		got := amqptest.Await(t, server.Channel().Subscribe("q", 1, nil))
 		if string(got.Body) != body {
 			t.Errorf("got another body, of %d bytes", len(got.Body))
@@ -54,43 +100,123 @@ func TestAQueueOutlivesAFailedRead(t *testing.T) {
 	})
 }
 
-func TestGetPassesWhatExpiredAfterAFailedRead(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server, mend := startUnreadable(t, amqp091.Table{"x-message-ttl": 5000}, randomText(20_000))
-		time.Sleep(10 * time.Second)
-		mend()
+func TestGetGivesTheMessageBeforeAnUnreadableOne(t *testing.T) {
+	onFlakyDisk(t, func(_ *testing.T, server *flakyServer) {
 		channel := server.Channel()
+		first := randomText(ownBlock)
+		second := randomText(ownBlock)
+		channel.DeclareQueue("q", nil)
+		channel.SendText("q", first, second)
+		server.restartWithout(second)
+		server.wantToGet("q", first)
+		server.mend()
+		server.wantToGet("q", second)
+	})
+}
+
+func TestGetPassesWhatExpiredAfterAFailedRead(t *testing.T) {
+	onFlakyDisk(t, func(_ *testing.T, server *flakyServer) {
+		channel := server.Channel()
+		body := randomText(ownBlock)
+		channel.DeclareQueue("q", amqp091.Table{"x-message-ttl": 5000})
+		channel.SendText("q", body)
+		server.restartWithout(body)
+		time.Sleep(10 * time.Second)
+		server.mend()
+		server.Channel().SendText("q", "fresh")
+		server.wantToGet("q", "fresh")
+	})
+}
+
+func TestMessagesExpireAfterAFailedRead(t *testing.T) {
+	for name, test := range map[string]struct {
+		size, unreadableFrom int
+		complaint            string
+		complaints           int
+	}{
+		"in looking at the message": {ownBlock, 0, "could not expire", 1},
+		"in moving its large body":  {3 * stream.LargeBody, stream.LargeBody, "could not move", 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFlakyDisk(t, func(t *testing.T, server *flakyServer) {
+				channel := server.Channel()
+				body := randomText(test.size)
+				channel.DeclareQueue("moved", nil)
+				channel.DeclareQueue("q", expiring)
+				channel.SendText("q", body)
+				server.restartWithout(body[test.unreadableFrom:])
+				time.Sleep(270 * time.Second)
+				server.mend()
+				time.Sleep(time.Minute)
+				channel = server.Channel()
+				moved := channel.Count("moved")
+				left := channel.Count("q")
+				if moved != 1 || left != 0 {
+					t.Errorf("%d messages were moved, and %d are left", moved, left)
+				}
+				server.wantLogged(test.complaint, test.complaints)
+			})
+		})
+	}
+}
+
+func TestAnUnreadableDeadLetterHoldsUpNothingElse(t *testing.T) {
+	onFlakyDisk(t, func(t *testing.T, server *flakyServer) {
+		const count = 5000 // more than a queue sets aside to be moved
+		channel := server.Channel()
+		body := randomText(3 * stream.LargeBody)
+		channel.DeclareQueue("moved", nil)
+		channel.DeclareQueue("q", expiring)
+		channel.SendText("q", body)
+		channel.SendText("q", make([]string, count)...)
+		server.restartWithout(body[stream.LargeBody:])
+		time.Sleep(10 * time.Second)
+		channel = server.Channel()
 		channel.SendText("q", "fresh")
-		got, _, err := channel.Get("q", true)
-		amqptest.Check(t, err)
-		if string(got.Body) != "fresh" {
-			t.Errorf("got another body, of %d bytes", len(got.Body))
+		server.wantToGet("q", "fresh")
+		moved := channel.Count("moved")
+		if moved != count {
+			t.Errorf("%d messages were moved", moved)
 		}
 	})
 }
 
-// Such a queue is how applications delay messages, and nobody ever consumes from it.
-func TestMessagesExpireAfterAFailedRead(t *testing.T) {
-	for name, size := range map[string]int{
-		"in looking at the message": 20_000,
-		"in moving its large body":  3 * stream.LargeBody,
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				arguments := amqp091.Table{"x-message-ttl": 5000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "moved"}
-				server, mend := startUnreadable(t, arguments, randomText(size))
-				channel := server.Channel()
-				channel.DeclareQueue("moved", nil)
-				time.Sleep(5 * time.Minute)
-				early := channel.Count("moved")
-				mend()
-				time.Sleep(5 * time.Minute)
-				moved := channel.Count("moved")
-				left := channel.Count("q")
-				if early != 0 || moved != 1 || left != 0 {
-					t.Errorf("%d messages were moved while the read failed and %d in the end, and %d are left", early, moved, left)
-				}
-			})
-		})
-	}
+func TestAQueueKeepsItsLimitAfterAFailedReadAtTheStart(t *testing.T) {
+	onFlakyDisk(t, func(t *testing.T, server *flakyServer) {
+		channel := server.Channel()
+		body := randomText(ownBlock)
+		channel.DeclareQueue("q", amqp091.Table{"x-max-length": 2, "x-overflow": "reject-publish"})
+		channel.SendText("q", body, "second")
+		amqptest.Await(t, channel.Subscribe("q", 1, nil)) // so that the start must read it to measure the queue
+		server.restartWithout(body)
+		server.mend()
+		confirmation, err := server.Channel().PublishWithDeferredConfirm("", "q", false, false, amqp091.Publishing{})
+		amqptest.Check(t, err)
+		if confirmation.Wait() {
+			t.Error("a full queue took a message")
+		}
+	})
+}
+
+func TestAnUnreadableScheduleIsLoggedOnceAMinute(t *testing.T) {
+	onFlakyDisk(t, func(t *testing.T, server *flakyServer) {
+		channel := server.Channel()
+		body := randomText(ownBlock)
+		delayed := amqp091.Table{"x-delay-level": 2}
+		channel.DeclareQueue("q", nil)
+		channel.Send("", "q", amqp091.Publishing{Headers: delayed, Body: []byte(body)})
+		server.restartWithout(body)
+		channel = server.Channel()
+		for range 20 {
+			time.Sleep(time.Second)
+			channel.Send("", "q", amqp091.Publishing{Headers: delayed})
+		}
+		server.mend()
+		time.Sleep(time.Minute + time.Second)
+		routed := channel.Count("q")
+		if routed != 21 {
+			t.Errorf("%d messages were routed", routed)
+		}
+		server.wantLogged("could not route", 1)
+	})
 }

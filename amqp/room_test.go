@@ -82,7 +82,7 @@ func TestMovesWaitForRoomAndHappenOnce(t *testing.T) {
 	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
 		channel := server.Channel()
 		channel.DeclareQueue("moved", nil)
-		channel.DeclareQueue("q", amqp091.Table{"x-message-ttl": 5000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "moved"})
+		channel.DeclareQueue("q", expiring)
 		channel.SendText("q", "first", "second")
 		channel.Send("", "moved", amqp091.Publishing{Headers: amqp091.Table{"x-delay-level": 2}})
 		for _, step := range []struct {
@@ -103,7 +103,7 @@ func TestGetAnswersWhileExpiredMessagesWaitForRoom(t *testing.T) {
 		const count = 5000 // more than a queue sets aside to be moved
 		channel := server.Channel()
 		channel.DeclareQueue("moved", nil)
-		channel.DeclareQueue("q", amqp091.Table{"x-message-ttl": 5000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "moved"})
+		channel.DeclareQueue("q", expiring)
 		channel.SendText("q", make([]string, count)...)
 		setFree(3)
 		time.Sleep(5100 * time.Millisecond) // to be between two attempts to move them
@@ -180,6 +180,26 @@ func TestDeadLetterThatHadNoRoomMovesThoughItsGroupIsEmpty(t *testing.T) {
 		setFree(64)
 		if count := channel.Count("s.dead.g"); count != 1 {
 			t.Errorf("the dead stream has %d messages", count)
+		}
+	})
+}
+
+func TestDeadLetterThatHadNoRoomGoesWithItsGroup(t *testing.T) {
+	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+		channel, worker := server.Channel(), server.Channel()
+		channel.DeclareStream("s", nil)
+		channel.DeclareStream("s.dead.g", nil)
+		deliveries := worker.Subscribe("s", 1, amqp091.Table{"x-stream-group": "g"})
+		channel.SendText("s", "bad")
+		delivery := amqptest.Await(t, deliveries)
+		setFree(3)
+		amqptest.Check(t, delivery.Reject(false))
+		amqptest.Check(t, worker.Close())
+		answer := askAsGuest(server.AMQP.Handler(), http.MethodDelete, "/api/streams/%2F/s/groups/g", "")
+		setFree(64)
+		count := channel.Count("s.dead.g")
+		if answer.Code != http.StatusNoContent || count != 0 {
+			t.Errorf("the deletion got %d %s, and the dead stream has %d messages", answer.Code, answer.Body, count)
 		}
 	})
 }

@@ -109,6 +109,12 @@ func (l *Log) Stats() (Stats, error) {
 	return v.stats(), err
 }
 
+// Appended totals the messages that the log has ever shown, as in GroupStats. It reads nothing, and so cannot fail.
+func (l *Log) Appended() (messages, bytes int64) {
+	visible := l.view().visible
+	return visible.Next - visible.Skipped, visible.Bytes
+}
+
 // view is a log's state at one moment.
 type view struct {
 	front          format.Front

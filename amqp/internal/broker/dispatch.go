@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -73,8 +74,8 @@ type dispatcher struct {
 	// passTime is the broker's uptime when the latest pass began.
 	passTime time.Duration
 	dying    []death
-	// postponed are dead messages that could not be moved yet. A timer has them die again.
-	postponed []death
+	// roomless are dead messages that the disk had no room to move. A timer has them die again.
+	roomless []death
 	// err is a failed read. It ends the members, and once they have gone the next pass tries again.
 	err     error
 	alarm   *time.Timer
@@ -157,6 +158,7 @@ func (d *dispatcher) takePass(scanning bool) (more, dying bool) {
 
 // pass does a bounded share of the work, and reports whether there is more.
 func (d *dispatcher) pass() (more bool) {
+	wasFailing := d.err != nil
 	d.forgetFailure()
 	// A group's next member may bring another filter, so none is applied meanwhile.
 	if d.err != nil || len(d.members) == 0 && d.queue.IsStream() {
@@ -185,6 +187,9 @@ func (d *dispatcher) pass() (more bool) {
 	if d.err != nil {
 		more = false
 		due = now.Add(idleCheckInterval)
+		if !wasFailing && len(d.members) == 0 {
+			d.logFailure("could not expire or drop messages", d.err)
+		}
 	}
 	d.setAlarm(due, now)
 	return more || len(d.dying) > 0
@@ -272,6 +277,14 @@ func (d *dispatcher) abort(err error) {
 func (d *dispatcher) forgetFailure() {
 	if len(d.members) == 0 {
 		d.err = nil
+	}
+}
+
+// logFailure reports an error that no client is told of, unless it only says that the work is no longer wanted.
+func (d *dispatcher) logFailure(what string, err error) {
+	q := d.queue
+	if !errors.Is(err, stream.ErrDeleted) && !errors.Is(err, stream.ErrClosed) {
+		q.vhost.broker.logger.Error(what, "vhost", q.vhost.name, "queue", q.Name, "error", err)
 	}
 }
 

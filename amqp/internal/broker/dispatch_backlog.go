@@ -29,9 +29,10 @@ func newBacklog(q *Queue, groups []*stream.Group) *backlog {
 	b := &backlog{}
 	b.init(q, b, groups...)
 	b.singleActive = q.declared.SingleActive
-	if total, err := b.total(); err == nil { // damage is reported by the first reader
-		b.admitted.Store(total.Appended)
-		b.admittedBytes.Store(total.AppendedBytes)
+	for _, group := range groups {
+		messages, bytes := group.Log().Appended()
+		b.admitted.Add(messages)
+		b.admittedBytes.Add(bytes)
 	}
 	return b
 }

@@ -82,22 +82,35 @@ func (d *dispatcher) moveDeadLetters() {
 		}
 		return
 	}
-	q := d.queue
-	publisher := q.vhost.newMover()
+	err := d.moveAllLetters(dying)
+	if err != nil {
+		d.logFailure("could not move dead messages", err)
+	}
+}
+
+// moveAllLetters returns the last failure. A letter that meets one goes back for a while, as a
+// restart would put it back, so that it holds up neither the other letters nor the messages behind it.
+func (d *dispatcher) moveAllLetters(dying []death) (failure error) {
+	v := d.queue.vhost
+	publisher := v.newMover()
 	for len(dying) > 0 {
 		err := d.moveSomeLetters(publisher, &dying)
-		if errors.Is(err, stream.ErrNoRoom) {
+		switch {
+		case err == nil:
+			continue
+		case errors.Is(err, stream.ErrNoRoom):
 			d.keepRoomless(dying)
-			return
+			return failure
+		case errors.Is(err, stream.ErrDeleted), errors.Is(err, stream.ErrDamaged), v.broker.stopped(), len(dying) == 0:
+			return err // the rest stay unsettled, and so come back after a restart
 		}
-		if err != nil {
-			// The rest stay unsettled, and so come back after a restart.
-			if !errors.Is(err, stream.ErrDeleted) {
-				q.vhost.broker.logger.Error("could not move dead messages", "vhost", q.vhost.name, "queue", q.Name, "error", err)
-			}
-			return
-		}
+		dying[0].lane.Retry(dying[0].offset, idleCheckInterval)
+		dying = dying[1:]
+		failure = err
+		publisher = v.newMover()
+		d.wake() // to set the alarm
 	}
+	return failure
 }
 
 func (d *dispatcher) moveSomeLetters(publisher *Publisher, dying *[]death) error {

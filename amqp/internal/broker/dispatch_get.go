@@ -58,9 +58,12 @@ func (b *backlog) takeOne(m *member) (taken, again bool, err error) {
 		}
 	}
 	if expired {
-		return false, len(b.postponed) < maxDying, b.err // either of which would keep every pass from dropping it
+		return false, len(b.roomless) < maxDying, b.err // either of which would keep every pass from dropping it
+	}
+	if !taken {
+		return false, false, err
 	}
 	m.cancelled = true
 	m.watchTimeout()
-	return taken, false, err
+	return true, false, nil // any error was in reading the message after it
 }

@@ -83,11 +83,20 @@ func (s *Session) DeleteGroup(streamName, name string) error {
 		if err := s.broker.commit(&c); err != nil {
 			return 0, err
 		}
+		g.forgetDeaths()
 		delete(q.groups, name)
 		q.noteActivity()
 		g.setCost(0)
 		return stream.Ticket(s.broker.lastChange.Load()), nil
 	})
+}
+
+// forgetDeaths keeps a deleted group from making dead letters.
+func (g *group) forgetDeaths() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.dying = nil
+	g.roomless = nil
 }
 
 func (g *group) checkIdle(otherwise string) error {

@@ -63,9 +63,7 @@ func (g *group) configureRedriveLane() error {
 	options := stream.GroupOptions{PauseForRetries: g.settings.SingleActive}
 	if g.settings.OrderBy != "" {
 		options.OrderKey = g.queue.orderKey(g.settings.OrderBy)
-		if err := g.trackKeys(options.OrderKey); err != nil {
-			return err
-		}
+		g.abort(g.trackKeys(options.OrderKey)) // members cannot go on while the keys that they hold are unknown
 	}
 	return g.redriven.Configure(options)
 }

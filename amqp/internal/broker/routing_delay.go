@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/runnel/runnel/amqp/internal/argument"
 	"github.com/runnel/runnel/amqp/internal/wire"
 	"github.com/runnel/runnel/stream"
@@ -71,10 +73,11 @@ func (b *Broker) releaseDelayed() {
 		default:
 		}
 	})()
+	complaints := rate.Sometimes{Interval: idleCheckInterval} // each delayed publish brings another attempt
 	for !b.stopped() {
 		next, err := b.releaseDue()
 		if err != nil && !errors.Is(err, stream.ErrNoRoom) {
-			b.logger.Error("could not route delayed messages", "error", err)
+			complaints.Do(func() { b.logger.Error("could not route delayed messages", "error", err) })
 		}
 		var alarm <-chan time.Time
 		switch {
