@@ -223,6 +223,7 @@ func TestNothingIsWrittenForADestroyedLog(t *testing.T) {
 	wantError(t, log.prune(t.Context(), removal{floor: log.End(), below: log.End()}), ErrDeleted)
 	log.markUntidy()
 	check(t, f.Tidy())
+	equal(t, "queued again", log.queuedToTidy.Load(), false)
 	f.reopenVerified()
 }
 

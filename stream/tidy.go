@@ -91,7 +91,7 @@ func (l *Log) tidyUp(ctx context.Context) (again bool, err error) {
 	if l.deleted.Load() {
 		l.cancelExpiry()
 		err = l.destroy(ctx)
-		return err != nil, err
+		return err != nil && !errors.Is(err, ErrDeleted), err // which says that it was destroyed before
 	}
 	unwanted, again, err := l.findUnwanted()
 	if err != nil {
