@@ -3,7 +3,9 @@ package amqp_test
 import (
 	"bytes"
 	"log/slog"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -27,6 +29,7 @@ type flakyServer struct {
 	files      *vfs.MemFS
 	unreadable errorfs.Toggle
 	places     map[string]int64
+	failures   atomic.Int64
 	errors     bytes.Buffer
 }
 
@@ -44,6 +47,7 @@ func (s *flakyServer) failBlock(op errorfs.Op) error {
 	const mostBeforeBody = 4000
 	at, found := s.places[op.Path]
 	if found && op.Kind == errorfs.OpFileReadAt && op.Offset <= at && at < op.Offset+mostBeforeBody {
+		s.failures.Add(1)
 		return syscall.EIO
 	}
 	return nil
@@ -134,7 +138,7 @@ func TestMessagesExpireAfterAFailedRead(t *testing.T) {
 		complaint            string
 		complaints           int
 	}{
-		"in looking at the message": {ownBlock, 0, "could not expire", 1},
+		"in looking at the message": {ownBlock, 0, "could not read", 1},
 		"in moving its large body":  {3 * stream.LargeBody, stream.LargeBody, "could not move", 5},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,6 +182,30 @@ func TestAnUnreadableDeadLetterHoldsUpNothingElse(t *testing.T) {
 		if moved != count {
 			t.Errorf("%d messages were moved", moved)
 		}
+	})
+}
+
+func TestDeadLettersAreTriedOnceWhileTheirQueueIsUnreadable(t *testing.T) {
+	onFlakyDisk(t, func(t *testing.T, server *flakyServer) {
+		const count = 500
+		channel := server.Channel()
+		tail := randomText(10_000) // which the next large write to its queue must read
+		channel.DeclareQueue("before", nil)
+		channel.SendText("before", randomText(10_000)) // so that the tail begins a block
+		channel.DeclareQueue("moved", nil)
+		channel.DeclareQueue("q", expiring)
+		channel.SendText("q", slices.Repeat([]string{randomText(100)}, count)...)
+		channel.SendText("moved", tail)
+		server.restartWithout(tail)
+		time.Sleep(10 * time.Second)
+		failures := server.failures.Load()
+		server.mend()
+		time.Sleep(time.Minute)
+		moved := server.Channel().Count("moved")
+		if failures > 10 || moved != 1+count {
+			t.Errorf("%d reads failed, and the queue has %d messages in the end", failures, moved)
+		}
+		server.wantLogged("could not move", 1)
 	})
 }
 

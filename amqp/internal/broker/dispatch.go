@@ -188,7 +188,7 @@ func (d *dispatcher) pass() (more bool) {
 		more = false
 		due = now.Add(idleCheckInterval)
 		if !wasFailing && len(d.members) == 0 {
-			d.logFailure("could not expire or drop messages", d.err)
+			d.logFailure("could not read the messages of a queue", d.err)
 		}
 	}
 	d.setAlarm(due, now)

@@ -44,7 +44,8 @@ func (b *backlog) total() (total stream.GroupStats, err error) {
 		if err != nil {
 			return total, err
 		}
-		total.Unread, total.UnreadBytes, total.Out = total.Unread+each.Unread, total.UnreadBytes+each.UnreadBytes, total.Out+each.Out
+		total.Unread, total.UnreadBytes = total.Unread+each.Unread, total.UnreadBytes+each.UnreadBytes
+		total.Out += each.Out + each.Waiting // only dead letters that could not be moved wait
 		total.Appended, total.AppendedBytes = total.Appended+each.Appended, total.AppendedBytes+each.AppendedBytes
 	}
 	return total, nil

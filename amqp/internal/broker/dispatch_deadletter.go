@@ -3,7 +3,6 @@ package broker
 import (
 	"bytes"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/runnel/runnel/amqp/internal/wire"
@@ -88,24 +87,25 @@ func (d *dispatcher) moveDeadLetters() {
 	}
 }
 
-// moveAllLetters returns the last failure. A letter that meets one goes back for a while, as a
-// restart would put it back, so that it holds up neither the other letters nor the messages behind it.
+// moveAllLetters returns the last failure. The letters that meet one are retried
+// later, as failed messages are, so that they do not hold up the other letters.
 func (d *dispatcher) moveAllLetters(dying []death) (failure error) {
 	v := d.queue.vhost
 	publisher := v.newMover()
 	for len(dying) > 0 {
-		err := d.moveSomeLetters(publisher, &dying)
+		unmoved, err := d.moveSomeLetters(publisher, &dying)
 		switch {
 		case err == nil:
 			continue
 		case errors.Is(err, stream.ErrNoRoom):
-			d.keepRoomless(dying)
+			d.keepRoomless(append(unmoved, dying...))
 			return failure
-		case errors.Is(err, stream.ErrDeleted), errors.Is(err, stream.ErrDamaged), v.broker.stopped(), len(dying) == 0:
+		case errors.Is(err, stream.ErrDeleted), errors.Is(err, stream.ErrDamaged), errors.Is(err, stream.ErrClosed):
 			return err // the rest stay unsettled, and so come back after a restart
 		}
-		dying[0].lane.Retry(dying[0].offset, idleCheckInterval)
-		dying = dying[1:]
+		for _, each := range unmoved {
+			each.lane.Retry(each.offset, idleCheckInterval)
+		}
 		failure = err
 		publisher = v.newMover()
 		d.wake() // to set the alarm
@@ -113,18 +113,21 @@ func (d *dispatcher) moveAllLetters(dying []death) (failure error) {
 	return failure
 }
 
-func (d *dispatcher) moveSomeLetters(publisher *Publisher, dying *[]death) error {
+// moveSomeLetters takes at least one death from the list, and returns those that it took and could not move.
+func (d *dispatcher) moveSomeLetters(publisher *Publisher, dying *[]death) (unmoved []death, _ error) {
 	b := d.queue.vhost.broker
 	b.bulk.Lock()
 	defer b.bulk.Unlock()
 	letters, err := readLetters(dying)
 	moved, failure := d.moveLetters(publisher, letters)
-	var unmoved []death
 	for _, letter := range letters[moved:] {
 		unmoved = append(unmoved, letter.death)
 	}
-	*dying = slices.Insert(*dying, 0, unmoved...)
-	return errors.Join(err, failure)
+	if err != nil && len(*dying) > 0 { // the one that could not be read
+		unmoved = append(unmoved, (*dying)[0])
+		*dying = (*dying)[1:]
+	}
+	return unmoved, errors.Join(err, failure)
 }
 
 // keepRoomless has a timer of its own, since a group with no members sets no alarm.
@@ -144,7 +147,8 @@ func (d *dispatcher) retryRoomless() {
 	d.dying, d.roomless = append(d.roomless, d.dying...), nil
 }
 
-// readLetters reads the first deaths, as far as they are of one lane and fit, and removes them from the list.
+// readLetters reads the first deaths, as far as they are of one lane and fit, and removes them
+// from the list. A large body ends them, so that no letter shares its fate if it cannot be read.
 func readLetters(dying *[]death) (letters []deadLetter, err error) {
 	l, size := (*dying)[0].lane, 0
 	var trimmed []int64
@@ -163,7 +167,7 @@ func readLetters(dying *[]death) (letters []deadLetter, err error) {
 		}
 		letter.keep(m)
 		letters, size = append(letters, letter), size+len(m.Head)+m.BodySize()
-		return true
+		return !m.Large()
 	})
 	for _, offset := range trimmed {
 		l.Release(offset, 1) // the group counts it when it next looks

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/runnel/runnel/amqp/internal/wire"
@@ -61,11 +62,13 @@ func (g *group) configureRedriveLane() error {
 		return nil
 	}
 	options := stream.GroupOptions{PauseForRetries: g.settings.SingleActive}
+	var err error
 	if g.settings.OrderBy != "" {
 		options.OrderKey = g.queue.orderKey(g.settings.OrderBy)
-		g.abort(g.trackKeys(options.OrderKey)) // members cannot go on while the keys that they hold are unknown
+		err = g.trackKeys(options.OrderKey)
+		g.abort(err) // members cannot go on while the keys that they hold are unknown
 	}
-	return g.redriven.Configure(options)
+	return errors.Join(err, g.redriven.Configure(options))
 }
 
 // redriveLogs returns the logs in which redriven letters wait for a stream's groups, by their names.
