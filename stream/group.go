@@ -276,7 +276,7 @@ func (g *Group) Stats() (GroupStats, error) {
 	stats := GroupStats{
 		Position: g.cursor.position, Unread: behind + unread,
 		Out: g.unsettledCount - behind - int64(len(g.waiting)), Waiting: int64(len(g.waiting)), Trimmed: g.trimmed,
-		Appended: v.visible.Next - v.visible.Skipped, AppendedBytes: v.visible.Bytes,
+		Appended: v.visible.Messages(), AppendedBytes: v.visible.Bytes,
 	}
 	if g.log.options.Consumed {
 		stats.UnreadBytes = v.visible.Bytes - g.passedBytes + g.returnedBytes

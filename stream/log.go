@@ -112,7 +112,7 @@ func (l *Log) Stats() (Stats, error) {
 // Appended totals the messages that the log has ever shown, as in GroupStats. It reads nothing, and so cannot fail.
 func (l *Log) Appended() (messages, bytes int64) {
 	visible := l.view().visible
-	return visible.Next - visible.Skipped, visible.Bytes
+	return visible.Messages(), visible.Bytes
 }
 
 // view is a log's state at one moment.
@@ -136,7 +136,7 @@ func (l *Log) view() view {
 func (v *view) stats() Stats {
 	return Stats{
 		First: v.front.Floor, Next: v.visible.Next,
-		Messages: v.visible.Next - v.visible.Skipped - v.front.Messages, Bytes: v.visible.Bytes - v.front.Bytes,
+		Messages: v.visible.Messages() - v.front.Messages, Bytes: v.visible.Bytes - v.front.Bytes,
 	}
 }
 

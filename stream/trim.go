@@ -107,7 +107,7 @@ func (l *Log) findCut(v view, now clock.Reading) (format.Front, error) {
 	})
 	f := v.front
 	f.Floor, f.Oldest = floor, oldest
-	f.Messages, f.Bytes = v.visible.Next-v.visible.Skipped-cut.Messages, v.visible.Bytes-cut.Bytes
+	f.Messages, f.Bytes = v.visible.Messages()-cut.Messages, v.visible.Bytes-cut.Bytes
 	return f, err
 }
 

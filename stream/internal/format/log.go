@@ -9,6 +9,9 @@ type Tally struct {
 	Skipped int64
 }
 
+// Messages is how many were ever appended, whether or not they are retained.
+func (t Tally) Messages() int64 { return t.Next - t.Skipped }
+
 // Head is the end of a log that appends change.
 type Head struct {
 	Tally

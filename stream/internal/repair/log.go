@@ -265,7 +265,7 @@ func (l *logChecker) checkTotals() {
 		found.Messages += l.belowFloor.Messages
 		found.Bytes += l.belowFloor.Bytes
 	}
-	recorded := Stats{First: l.front.Floor, Next: l.head.Next, Messages: l.head.Next - l.head.Skipped - l.front.Messages, Bytes: l.head.Bytes - l.front.Bytes}
+	recorded := Stats{First: l.front.Floor, Next: l.head.Next, Messages: l.head.Messages() - l.front.Messages, Bytes: l.head.Bytes - l.front.Bytes}
 	if found != recorded {
 		l.problem(fmt.Sprintf("it should hold %d messages of %d bytes, but holds %d of %d", recorded.Messages, recorded.Bytes, found.Messages, found.Bytes))
 	}
