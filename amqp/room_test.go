@@ -167,16 +167,22 @@ func TestCloseOkWaitsForPublishesThatHaveNoRoom(t *testing.T) {
 	})
 }
 
+// rejectWithoutRoom leaves group g of stream s with no members, and a dead letter that the disk has no room to move.
+func rejectWithoutRoom(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
+	channel, worker := server.Channel(), server.Channel()
+	channel.DeclareStream("s", nil)
+	deliveries := worker.Subscribe("s", 1, amqp091.Table{"x-stream-group": "g"})
+	channel.SendText("s", "bad")
+	delivery := amqptest.Await(t, deliveries)
+	setFree(3)
+	amqptest.Check(t, delivery.Reject(false))
+	amqptest.Check(t, worker.Close())
+}
+
 func TestDeadLetterThatHadNoRoomMovesThoughItsGroupIsEmpty(t *testing.T) {
 	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
-		channel, worker := server.Channel(), server.Channel()
-		channel.DeclareStream("s", nil)
-		deliveries := worker.Subscribe("s", 1, amqp091.Table{"x-stream-group": "g"})
-		channel.SendText("s", "bad")
-		delivery := amqptest.Await(t, deliveries)
-		setFree(3)
-		amqptest.Check(t, delivery.Reject(false))
-		amqptest.Check(t, worker.Close())
+		channel := server.Channel()
+		rejectWithoutRoom(t, server, setFree)
 		setFree(64)
 		if count := channel.Count("s.dead.g"); count != 1 {
 			t.Errorf("the dead stream has %d messages", count)
@@ -186,15 +192,9 @@ func TestDeadLetterThatHadNoRoomMovesThoughItsGroupIsEmpty(t *testing.T) {
 
 func TestDeadLetterThatHadNoRoomGoesWithItsGroup(t *testing.T) {
 	onSmallVolume(t, func(t *testing.T, server *amqptest.Server, setFree func(uint64)) {
-		channel, worker := server.Channel(), server.Channel()
-		channel.DeclareStream("s", nil)
+		channel := server.Channel()
 		channel.DeclareStream("s.dead.g", nil)
-		deliveries := worker.Subscribe("s", 1, amqp091.Table{"x-stream-group": "g"})
-		channel.SendText("s", "bad")
-		delivery := amqptest.Await(t, deliveries)
-		setFree(3)
-		amqptest.Check(t, delivery.Reject(false))
-		amqptest.Check(t, worker.Close())
+		rejectWithoutRoom(t, server, setFree)
 		answer := askAsGuest(server.AMQP.Handler(), http.MethodDelete, "/api/streams/%2F/s/groups/g", "")
 		setFree(64)
 		count := channel.Count("s.dead.g")
